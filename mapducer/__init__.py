@@ -1,0 +1,45 @@
+"""MapReduce for people who already have a cluster and a scheduler."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from mapducer.base.errors import JobInterrupted, MapducerError, TaskError, UsageError
+from mapducer.cluster import exits
+
+if TYPE_CHECKING:
+    from mapducer.api.function.call import mapducer
+    from mapducer.cli.flags import job_parser
+    from mapducer.engine.batches import Batch
+    from mapducer.engine.report import Report
+    from mapducer.engine.tally import counter
+
+__version__ = "0.1.0"
+__all__ = [
+    "Batch",
+    "JobInterrupted",
+    "MapducerError",
+    "Report",
+    "TaskError",
+    "UsageError",
+    "counter",
+    "job_parser",
+    "mapducer",
+]
+
+# Loaded on first use, so that importing the package starts no MPI and loads no heavy library.
+_HOMES = {
+    "Batch": "engine.batches",
+    "Report": "engine.report",
+    "counter": "engine.tally",
+    "job_parser": "cli.flags",
+    "mapducer": "api.function.call",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'mapducer' has no attribute {name!r}")
+    return getattr(import_module(f"mapducer.{_HOMES[name]}"), name)
+
+
+exits.watch_if_launched()

@@ -1,0 +1,3 @@
+from mapducer.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The doors. Each only builds a plan for the engine."""

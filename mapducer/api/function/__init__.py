@@ -1,0 +1,1 @@
+"""The `mapducer()` door: two functions, files in, one part per rank out."""

@@ -1,0 +1,1 @@
+"""What every layer needs: errors, units, the environment and leased folders."""

@@ -1,0 +1,68 @@
+"""The only module that reads environment variables."""
+
+import os
+from typing import NamedTuple
+
+from mapducer.base.units import MIB
+
+
+class Launcher(NamedTuple):
+    name: str
+    rank: int
+    size: int | None  # not every launcher tells
+
+
+# mpiexec comes before srun: inside an allocation it starts its own daemons through srun.
+_LAUNCHERS = [
+    ("Open MPI's mpiexec", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PALS", "PALS_RANKID", ""),
+    ("Flux", "FLUX_TASK_RANK", "FLUX_JOB_SIZE"),
+    ("MPICH's mpiexec", "MPI_LOCALRANKID", "PMI_SIZE"),
+    ("srun", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_NUM_TASKS"),
+    ("a PMI launcher", "PMI_SIZE", "PMI_SIZE"),
+    ("a PMIx launcher", "PMIX_RANK", ""),
+]
+_RANKS = ["OMPI_COMM_WORLD_RANK", "PALS_RANKID", "FLUX_TASK_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"]
+_LAUNCH_PREFIXES = (
+    *("PMI_", "PMIX_", "OMPI_", "HYDI_", "MPI_LOCAL", "PALS_", "FLUX_TASK_", "FLUX_JOB_SIZE"),
+    *("SLURM_STEP", "SLURM_PROCID", "SLURM_LOCALID", "SLURM_GTIDS", "SLURM_SRUN_", "SLURM_PMI"),
+)
+
+
+def variable(name: str) -> str | None:
+    return os.environ.get(name)
+
+
+def _number(name: str) -> int | None:
+    value = os.environ.get(name, "")
+    return int(value) if value.isdigit() else None
+
+
+def launcher() -> Launcher | None:
+    """What started this process as one rank of a job, if anything did."""
+    for name, sign, size in _LAUNCHERS:
+        if sign in os.environ:
+            if name == "srun" and "SLURM_PTY_PORT" in os.environ and _number(size) == 1:
+                return None  # an interactive shell, not a launch
+            rank = next((rank for rank in map(_number, _RANKS) if rank is not None), 0)
+            return Launcher(name, rank, _number(size))
+    return None
+
+
+def for_child(**extra: str) -> dict[str, str]:
+    """The environment for a child process, which must not take itself for one of our ranks."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(_LAUNCH_PREFIXES)}
+    return kept | extra
+
+
+def scheduler_memory() -> tuple[int, str] | None:
+    """The bytes that the scheduler grants on this node, and the variable that says so."""
+    if per_node := _number("SLURM_MEM_PER_NODE"):
+        return per_node * MIB, "SLURM_MEM_PER_NODE"
+    if per_cpu := _number("SLURM_MEM_PER_CPU"):
+        return per_cpu * (_number("SLURM_CPUS_ON_NODE") or 1) * MIB, "SLURM_MEM_PER_CPU"
+    return None
+
+
+def scratch_candidates() -> list[str]:
+    return [*filter(None, map(variable, ("SLURM_TMPDIR", "TMPDIR"))), "/tmp", "/var/tmp"]

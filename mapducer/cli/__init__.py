@@ -1,0 +1,1 @@
+"""The `mapducer` program: one file a command."""

@@ -1,0 +1,61 @@
+"""Flags that several commands share. A flag that is not given keeps the Python call's default."""
+
+import argparse
+from collections.abc import Callable
+from typing import Any
+
+
+def add_command(commands: Any, name: str, command: Callable[..., object], summary: str) -> argparse.ArgumentParser:
+    parser: argparse.ArgumentParser = commands.add_parser(
+        name, help=summary, description=summary, argument_default=argparse.SUPPRESS
+    )
+    parser.set_defaults(command=command)
+    return parser
+
+
+def add_job_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--checkpoint", metavar="DIR", help="keep finished tasks on a shared filesystem, and resume from them")
+    add(
+        "--depends",
+        metavar="PATH",
+        action="append",
+        help="a lookup file that makes a checkpoint stale if it changes",
+    )
+    add("--retries", metavar="N", type=int, help="rerun a failed task up to N times")
+    add("--report", metavar="PATH", help="save the report as .json or .html")
+    add("--no-progress", dest="progress", action="store_false", help="print no progress and no summary")
+    add("--overwrite", action="store_true", help="replace an earlier result")
+    add("--usedb", action="store_true", help="keep all intermediate data in LMDB")
+
+
+def add_rank_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-n", "--numkids", metavar="N", type=int, help="working ranks (default: all launched, or one a core)")
+    add("--memory", metavar="SIZE", help="budget for each rank, such as 256m")
+    add("--scratch", metavar="DIR", help="where to spill")
+
+
+def job_parser(description: str | None) -> argparse.ArgumentParser:
+    """A parser for a job script. `vars(parser.parse_args())` gives keyword arguments for `mapducer()`."""
+    parser = argparse.ArgumentParser(
+        description=description,
+        argument_default=argparse.SUPPRESS,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add_paths_and_flags(parser)
+    return parser
+
+
+def add_paths_and_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("inputdir", metavar="INPUT", nargs="+", help="a folder, a file or a glob")
+    parser.add_argument("outputdir", metavar="OUTPUT", help="the folder for the parts")
+    parser.add_argument("--sort", action="store_true", help="keys ascending within each part")
+    parser.add_argument("--split", metavar="SIZE", help="cut big plain files at line ends, such as 64m")
+    parser.add_argument("--encoding", type=_encoding, help="of the input (default: utf-8; none for bytes)")
+    add_rank_flags(parser)
+    add_job_flags(parser)
+
+
+def _encoding(name: str) -> str | None:
+    return None if name.lower() == "none" else name

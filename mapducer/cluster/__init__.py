@@ -1,0 +1,1 @@
+"""Ranks and how they talk: MPI or local kids, failure and signals."""

@@ -1,0 +1,77 @@
+"""The life of one local kid: join the others, then run what the supervisor sends."""
+
+import os
+import pickle
+import queue
+import signal
+import socket
+import sys
+import threading
+import time
+from functools import partial
+from typing import NoReturn
+
+from mapducer.base.errors import MapducerError
+from mapducer.base.pickling import pickled
+from mapducer.cluster import signals
+from mapducer.cluster.local_world import LocalWorld, receive, send
+from mapducer.cluster.shipping import unship
+from mapducer.cluster.world import World, dumps
+
+_ORPHAN_SECONDS = 2
+
+
+def main() -> None:
+    supervisor = socket.socket(fileno=int(sys.argv[1]))
+    _keep_private(supervisor)
+    with signals.caught():
+        rank, size, sys.argv = pickle.loads(receive(supervisor)[1])
+        peers = {peer: _accept(supervisor) for peer in range(size) if peer != rank}
+
+        def give_up(error: MapducerError) -> NoReturn:
+            send(supervisor, dumps((None, error, True)))
+            os._exit(1)
+
+        world = LocalWorld(rank, peers, give_up)
+        orders: queue.SimpleQueue[bytearray] = queue.SimpleQueue()
+        threading.Thread(target=_take_orders, args=(supervisor, orders), daemon=True).start()
+        while order := orders.get():
+            signals.forget()  # one that came while idle was meant for the supervisor
+            try:
+                answer = world.run(partial(_obey, order, world))
+            except MapducerError as error:
+                answer = dumps((None, error, False))
+            sys.stdout.flush()
+            send(supervisor, answer)
+        signals.forget()
+
+
+def _obey(order: bytearray, world: World) -> bytes:
+    result = unship(order)(world)
+    return pickled((None if world.rank else result, None, False))
+
+
+def _keep_private(line: socket.socket) -> None:
+    """A child of user code that held this socket open would hide our death."""
+    line.set_inheritable(False)
+    line.setblocking(True)
+
+
+def _accept(supervisor: socket.socket) -> socket.socket:
+    peer = socket.socket(fileno=socket.recv_fds(supervisor, 1, 1)[1][0])
+    _keep_private(peer)
+    supervisor.sendall(b".")
+    return peer
+
+
+def _take_orders(supervisor: socket.socket, orders: queue.SimpleQueue[bytearray]) -> None:
+    try:
+        while order := receive(supervisor)[1]:
+            orders.put(order)
+        orders.put(order)
+    except ConnectionError:
+        # The supervisor is gone: clean up if that is quick, and end either way.
+        orders.put(bytearray())
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+        time.sleep(_ORPHAN_SECONDS)
+        os._exit(1)

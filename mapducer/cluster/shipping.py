@@ -1,0 +1,68 @@
+"""Sending functions, with all that they capture, to other processes."""
+
+import io
+import os
+import pickle
+import sys
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+
+from mapducer.base.errors import MapducerError, UsageError, brief
+
+JOB_MODULE = "__job__"  # a file of functions, loaded by `load_script`
+
+
+class _Tracer(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, parcel: io.BytesIO) -> None:
+        super().__init__(parcel, pickle.HIGHEST_PROTOCOL)
+        self.last: object = None  # after a failure, the culprit
+        self.script_classes: list[type] = []
+
+    def reducer_override(self, value: object) -> Any:
+        self.last = value
+        reduced = super().reducer_override(value)
+        if isinstance(value, type) and reduced is not NotImplemented and value.__module__ in ("__main__", JOB_MODULE):
+            self.script_classes.append(value)
+        return reduced
+
+
+def ship(value: object) -> bytes:
+    parcel = io.BytesIO()
+    tracer = _Tracer(parcel)
+    try:
+        tracer.dump(value)
+        tracer.dump(tracer.script_classes)
+    except MapducerError:
+        raise
+    except Exception as error:
+        raise UsageError(
+            f"cannot send {brief(tracer.last)} to the other ranks ({error}). Create it inside the function that uses it"
+        ) from None
+    return parcel.getvalue()
+
+
+def unship(parcel: bytes | bytearray, in_script: bool = False) -> Any:
+    """Outside the script's own process, its classes get their names, so that plain pickle can send instances."""
+    reader = pickle.Unpickler(io.BytesIO(parcel))
+    value = reader.load()
+    for kind in () if in_script else reader.load():
+        if kind.__qualname__.isidentifier():
+            setattr(sys.modules.setdefault(kind.__module__, ModuleType(kind.__module__)), kind.__name__, kind)
+    return value
+
+
+def load_script(path: str) -> ModuleType:
+    """Run a file that defines functions, as a module whose functions can be shipped."""
+    try:
+        with open(path, "rb") as file:
+            source = file.read()
+    except OSError as error:
+        raise UsageError(f"cannot read {path!r}: {error.strerror}") from None
+    module = sys.modules[JOB_MODULE] = ModuleType(JOB_MODULE)
+    module.__file__ = os.path.abspath(path)
+    sys.path.insert(0, os.path.dirname(module.__file__))
+    cloudpickle.register_pickle_by_value(module)
+    exec(compile(source, module.__file__, "exec"), vars(module))
+    return module

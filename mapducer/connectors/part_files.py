@@ -1,0 +1,47 @@
+"""Writing one part of a staged output folder."""
+
+import io
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from mapducer.base.errors import MapducerError, UsageError
+from mapducer.connectors.output_folder import OutputFolder
+from mapducer.engine import tally
+from mapducer.engine.worker import Worker
+
+
+def check_reachable(worker: Worker, output: OutputFolder) -> None:
+    """Collective."""
+    if not os.path.isdir(output.staging):
+        raise UsageError(f"rank {worker.world.rank} on {worker.host} cannot see {output.name}; use a shared filesystem")
+    worker.world.barrier()
+
+
+def append(output: OutputFolder, name: str, pieces: Iterable[Any], last: bool = True) -> None:
+    """Add all of a task's bytes to a part or, if it raises, none. The `last` task makes the part durable."""
+    with _Part(output, name) as part:
+        start = part.tell()
+        try:
+            for piece in pieces:
+                part.write_all(piece)
+            if last:
+                os.fsync(part.fileno())
+        except Exception:
+            part.truncate(start)
+            raise
+        tally.current().stats.update(bytes_out=part.tell() - start, files_out=int(last))
+
+
+class _Part(io.FileIO):
+    def __init__(self, output: OutputFolder, name: str) -> None:
+        super().__init__(os.path.join(output.staging, name), "a")
+        self._output = output
+
+    def write_all(self, data: Any) -> None:
+        rest = memoryview(data)
+        try:
+            while rest:
+                rest = rest[self.write(rest) :]
+        except OSError as error:
+            raise MapducerError(f"cannot write to {self._output.name}: {error.strerror}. Free some space") from None

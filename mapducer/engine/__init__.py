@@ -1,0 +1,1 @@
+"""The one engine under every door: schedule, shuffle, group, sort, checkpoint, report."""

@@ -1,0 +1,83 @@
+"""Combining a key's values before they move."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from mapducer.base.errors import blame, brief
+from mapducer.engine import tally
+from mapducer.engine.group import group_in_memory, pieces
+from mapducer.engine.worker import Worker
+from mapducer.storage import columns
+from mapducer.storage.columns import IMMUTABLE, Column, snapshot
+from mapducer.storage.pairs import Pairs, rechunk
+from mapducer.storage.spool import Pile
+
+_USEFUL_SHRINK = 0.5
+_CHUNKS_SKIPPED = 15
+
+
+class Aggregator(ABC):
+    """Values become partial results (`lift`), which `merge` shrinks at will and `finish` turns into results."""
+
+    _skip = 0
+
+    def lift(self, pairs: Pairs) -> Pairs:
+        return pairs
+
+    @abstractmethod
+    def merge(self, partials: Pairs) -> Pairs: ...
+
+    @abstractmethod
+    def finish(self, partials: Pairs) -> Pairs:
+        """One row for each key."""
+
+    def combine(self, worker: Worker, batches: Iterable[Pairs]) -> Iterator[Pairs]:
+        """The map side. While keys hardly repeat, merging costs more than it saves and is only tried now and then."""
+        for chunk in rechunk(batches, worker.budget.chunk):
+            partials = self.lift(chunk)
+            if self._skip:
+                self._skip -= 1
+            else:
+                partials = self.merge(partials)
+                if len(partials) > len(chunk) * _USEFUL_SHRINK and len(chunk) > 10_000:
+                    self._skip = _CHUNKS_SKIPPED
+            yield partials
+
+    def results(self, worker: Worker, pile: Pile) -> Iterator[Pairs]:
+        """The reduce side, for one bucket."""
+        for piece in pieces(worker, [pile]):
+            batches = iter(piece.piles[0])
+            if piece.one_key:
+                partials = next(batches)
+                for chunk in rechunk(batches, worker.budget.chunk):
+                    partials = self.merge(Pairs.concat([partials, chunk]))
+            else:
+                partials = Pairs.concat(batches)
+            results = self.finish(partials)
+            tally.current().stats["keys"] += len(results)
+            yield results
+            worker.tick()
+
+
+class Combiner(Aggregator):
+    """A function from a key and some of its values to one value."""
+
+    def __init__(self, function: Callable[[Any, Sequence[Any]], Any]) -> None:
+        self.function = function
+
+    def merge(self, partials: Pairs) -> Pairs:
+        return Pairs.concat(self._apply(sliced.keys, sliced.sides[0]) for sliced in group_in_memory([partials]))
+
+    finish = merge
+
+    def _apply(self, keys: Column, lists: list[Sequence[Any]]) -> Pairs:
+        function, results = self.function, []
+        try:
+            for key, values in zip(columns.decode(keys), lists):
+                result = function(key, values)
+                results.append(result if type(result) in IMMUTABLE else snapshot(result))
+        except BaseException as error:
+            blame(error, f"combining key {brief(key)}")
+            raise
+        return Pairs(keys, columns.encode(results))

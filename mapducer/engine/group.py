@@ -1,0 +1,194 @@
+"""From a bucket's records to each key with its values in input order, within the memory budget."""
+
+import sys
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, chain, islice, pairwise
+from typing import Any, NamedTuple, overload
+
+import numpy as np
+
+from mapducer.base.errors import brief
+from mapducer.engine import tally
+from mapducer.engine.hashing import hash_keys, mix, spread
+from mapducer.engine.key_codes import code_keys
+from mapducer.engine.worker import Worker
+from mapducer.storage import columns
+from mapducer.storage.columns import Column, Indices
+from mapducer.storage.pairs import Pairs, rechunk, stable_order
+from mapducer.storage.spool import Pile
+
+_SLICE_VALUES = 4096  # Python objects are made this many at a time, just before user code sees them
+_SLICE_BYTES = 1 << 20
+_MOST_PIECES = 64
+
+
+class Groups(NamedTuple):
+    """Some keys, and for each input side the values of each key."""
+
+    keys: Column
+    sides: list[list[Sequence[Any]]]
+
+
+class Piece(NamedTuple):
+    """All the records of some keys, a pile for each input side."""
+
+    piles: Sequence[Pile]
+    one_key: bool = False  # the piece is too big to group, but holds a single key
+
+
+def pieces(worker: Worker, piles: Sequence[Pile], salt: int = 1) -> Iterator[Piece]:
+    """Split a bucket until each piece can be grouped in memory or has a single key."""
+    weight = sum(pile.weight for pile in piles)
+    if weight <= worker.budget.bucket:
+        if weight:
+            yield Piece(piles)
+        return
+    count = min(_MOST_PIECES, 2 + 8 * weight // worker.budget.bucket)
+    hot_key, hot_hash = _commonest_key(piles)
+    # The commonest key gets the last piece to itself, so every split makes progress.
+    parts = [[Pile(worker.spool) for _ in piles] for _ in range(count + 1)]
+    try:
+        for side, pile in enumerate(piles):
+            for chunk in rechunk(pile, worker.budget.chunk):
+                hashes = hash_keys(chunk.keys)
+                targets = spread(mix(hashes + np.uint64(salt)), count)
+                suspects = np.flatnonzero(hashes == hot_hash)
+                codes = code_keys(columns.concat([hot_key, chunk.keys.take(suspects)])).codes
+                targets[suspects[codes[1:] == 0]] = count
+                for target, rows, block in chunk.scatter(targets):
+                    parts[target][side].add_block(block, rows)
+                worker.tick()
+        for part in parts[:-1]:
+            yield from pieces(worker, part, salt + 1)
+            _free(part)
+        yield Piece(parts[-1], one_key=sum(pile.weight for pile in parts[-1]) > worker.budget.bucket)
+    finally:
+        _free(list(chain.from_iterable(parts)))
+
+
+def _free(piles: Sequence[Pile]) -> None:
+    for pile in piles:
+        pile.free()
+
+
+def _commonest_key(piles: Sequence[Pile]) -> tuple[Column, Any]:
+    """A guess, from the biggest block."""
+    pile = max(piles, key=lambda pile: pile.weight)
+    coded = code_keys(pile.read(max(pile.entries, key=lambda entry: entry.size)).keys)
+    key = coded.distinct.take([int(np.bincount(coded.codes).argmax())])
+    return key, hash_keys(key)[0]
+
+
+def groups(worker: Worker, piles: Sequence[Pile]) -> Iterator[Groups]:
+    """Every key of a bucket once. Use each slice before asking for the next."""
+    for piece in pieces(worker, piles):
+        if piece.one_key:
+            key = next(chain.from_iterable(piece.piles)).keys[:1]
+            _count(key, np.array([sum(pile.rows for pile in piece.piles)]))
+            yield Groups(key, [[_all_values(worker, pile)] for pile in piece.piles])
+        else:
+            for sliced in group_in_memory([Pairs.concat(pile) for pile in piece.piles], counted=True):
+                yield sliced
+                worker.tick()
+
+
+def group_in_memory(sides: Sequence[Pairs], counted: bool = False) -> Iterator[Groups]:
+    codes, keys = code_keys(columns.concat([side.keys for side in sides]))
+    bounds, ordered = [], []
+    for side, side_codes in zip(sides, np.split(codes, list(accumulate(map(len, sides[:-1]))))):
+        bounds.append(np.concatenate([[0], np.cumsum(np.bincount(side_codes, minlength=len(keys)))]))
+        in_order = len(keys) in (1, len(codes)) or columns.is_constant(side.values)
+        ordered.append(side.values if in_order else side.values.take(stable_order(side_codes, len(keys))))
+    ends = np.sum(bounds, axis=0)
+    if counted:
+        _count(keys, np.diff(ends))
+    step = max(1, min(_SLICE_VALUES, _SLICE_BYTES * len(codes) // max(1, sum(side.nbytes for side in sides))))
+    del sides, codes
+    cuts = np.unique(np.append(np.searchsorted(ends, np.arange(0, ends[-1], step)), len(keys))).tolist()
+    for first, last in pairwise(cuts):
+        lists = [_lists(values, side_bounds[first : last + 1]) for values, side_bounds in zip(ordered, bounds)]
+        yield Groups(keys[first:last], lists)
+
+
+def _lists(values: Column, bounds: Indices) -> list[Sequence[Any]]:
+    values = values[bounds[0] : bounds[-1]]
+    if columns.is_constant(values):
+        return list(map(columns.decode(values[:1]).__mul__, np.diff(bounds).tolist()))
+    objects = columns.decode(values)
+    if len(bounds) == 2:
+        return [objects]
+    cuts = (bounds - bounds[0]).tolist()
+    return [objects[start:end] for start, end in zip(cuts, islice(cuts, 1, None))]
+
+
+def _count(keys: Column, sizes: Indices) -> None:
+    heaviest = np.argpartition(sizes, max(0, len(sizes) - 3))[-3:]
+    counted = tally.current()
+    counted.stats["keys"] += len(keys)
+    counted.weigh(list(zip(map(brief, columns.decode(keys.take(heaviest))), sizes[heaviest].tolist())))
+
+
+def _all_values(worker: Worker, pile: Pile) -> Sequence[Any]:
+    """A real list if that fits in the budget once the spool has made room."""
+    if not pile.entries:
+        return []
+    sample = columns.decode(pile.read(pile.entries[len(pile.entries) // 2]).values[:64])
+    shared = len({id(value) for value in sample}) / len(sample)  # small ints and one-letter strings cost nothing
+    size = pile.size + pile.rows * (8 + shared * sum(map(_footprint, sample)) / len(sample))
+    if size > worker.budget.total * 0.8:
+        return StoredValues(pile)
+    worker.spool.shrink_to(int(worker.budget.total * 0.8 - size))
+    values: list[Any] = []
+    for pairs in pile:
+        values += columns.decode(pairs.values)
+    return values
+
+
+def _footprint(value: Any) -> int:
+    """The memory that a value takes beyond its encoded bytes, roughly."""
+    if isinstance(value, str | bytes | np.ndarray):
+        return 112 if isinstance(value, np.ndarray) else 56
+    inner = getattr(value, "__dict__", value)
+    items = inner.values() if isinstance(inner, dict) else inner if isinstance(inner, list | tuple | set) else ()
+    return sys.getsizeof(value) + sum(_footprint(item) if type(item) is tuple else 48 for item in items)
+
+
+class StoredValues(Sequence[Any]):
+    """The values of a key that is too big for memory. Read-only, and valid while that key is reduced."""
+
+    def __init__(self, pile: Pile) -> None:
+        pile.entries.sort()
+        self._pile = pile
+        self._ends = list(accumulate(entry.rows for entry in pile.entries))
+        self._loaded: tuple[int, Column] = (-1, None)
+
+    def __len__(self) -> int:
+        return self._ends[-1]
+
+    def __iter__(self) -> Iterator[Any]:
+        values = (self._block(at) for at in range(len(self._ends)))
+        runs = (block[at : at + _SLICE_VALUES] for block in values for at in range(0, len(block), _SLICE_VALUES))
+        return chain.from_iterable(map(columns.decode, runs))
+
+    @overload
+    def __getitem__(self, index: int) -> Any: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Any]: ...
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return [self[row] for row in range(len(self))[index]]
+        row = range(len(self))[index]
+        at = bisect_right(self._ends, row)
+        return columns.decode(self._block(at).slice(row - (self._ends[at - 1] if at else 0), 1))[0]
+
+    def _block(self, at: int) -> Column:
+        if self._loaded[0] != at:
+            self._loaded = at, self._pile.read(self._pile.entries[at]).values
+        return self._loaded[1]
+
+    def __repr__(self) -> str:
+        return repr(list(self))  # a result that is the values themselves is written as a list would be
+
+    def __reduce__(self) -> Any:
+        return list, (), None, iter(self)

@@ -1,0 +1,1 @@
+"""Where records wait: columns, blocks, the memory budget, the spool and LMDB."""

@@ -1,0 +1,106 @@
+"""Records as two columns, and the same as a block of bytes. Below the doors there are no single records."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from mapducer.storage import columns
+from mapducer.storage.columns import Column, Indices
+
+_SCHEMA_SIZE = 8  # bytes that give the schema's length; eight keep the Arrow data aligned
+
+
+class Pairs:
+    __slots__ = ("keys", "values")
+
+    def __init__(self, keys: Column, values: Column | None = None) -> None:
+        self.keys = keys
+        self.values = pa.nulls(len(keys)) if values is None else values
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, rows: slice) -> "Pairs":
+        return Pairs(self.keys[rows], self.values[rows])
+
+    @property
+    def nbytes(self) -> int:
+        """The columns' size, and a byte a row so that a run of None counts too."""
+        return int(self.keys.nbytes + self.values.nbytes) + len(self)
+
+    def take(self, rows: Indices) -> "Pairs":
+        unmoved = len(rows) <= len(self) < 4 * len(rows) and columns.is_constant(self.values)
+        return Pairs(self.keys.take(rows), self.values[: len(rows)] if unmoved else self.values.take(rows))
+
+    def slices(self, size: int) -> Iterator["Pairs"]:
+        """The same rows in runs of about `size` bytes."""
+        step = max(1, len(self) * size // max(1, self.nbytes))
+        return (self[start : start + step] for start in range(0, len(self), step))
+
+    def to_block(self) -> bytes:
+        return next(self._blocks([0, len(self)]))
+
+    def _blocks(self, bounds: Sequence[int]) -> Iterator[bytes]:
+        batch = pa.RecordBatch.from_arrays([self.keys, self.values], ["keys", "values"])
+        schema = batch.schema.serialize().to_pybytes()
+        head = len(schema).to_bytes(_SCHEMA_SIZE, "little") + schema
+        for start, end in itertools.pairwise(bounds):
+            yield b"".join((head, batch.slice(start, end - start).serialize()))
+
+    def scatter(self, targets: Indices) -> Iterator[tuple[int, int, bytes]]:
+        """(target, rows, block) for each target that has rows. Rows keep their order."""
+        counts = np.bincount(targets)
+        used = np.flatnonzero(counts)
+        ordered = self if len(used) == 1 else self.take(stable_order(targets, len(counts)))
+        bounds = [0, *np.cumsum(counts[used]).tolist()]
+        return zip(used.tolist(), counts[used].tolist(), ordered._blocks(bounds))
+
+    @staticmethod
+    def from_block(block: bytes) -> "Pairs":
+        end = _SCHEMA_SIZE + int.from_bytes(block[:_SCHEMA_SIZE], "little")
+        batch = pa.ipc.read_record_batch(pa.py_buffer(block).slice(end), _schema(block[_SCHEMA_SIZE:end]))
+        return Pairs(batch.column(0), batch.column(1))
+
+    @staticmethod
+    def concat(batches: Iterable["Pairs"]) -> "Pairs":
+        batches = list(batches) or [Pairs(pa.nulls(0))]
+        keys, values = [pairs.keys for pairs in batches], [pairs.values for pairs in batches]
+        return Pairs(columns.concat(keys), columns.concat(values))
+
+
+@lru_cache(maxsize=256)
+def _schema(message: bytes) -> Any:
+    return pa.ipc.read_schema(pa.py_buffer(message))
+
+
+def stable_order(codes: Indices, limit: int) -> Indices:
+    """The rows sorted by code, ties in order, for codes below `limit`."""
+    if limit <= 256:
+        return np.argsort(codes.astype(np.uint8), kind="stable")
+    # A plain sort of (code, row) words is several times quicker than a stable argsort.
+    packed = codes.astype(np.int64) << 32
+    packed |= np.arange(len(codes))
+    packed.sort()
+    packed &= 0xFFFFFFFF
+    return packed
+
+
+def rechunk(batches: Iterable[Pairs], size: int) -> Iterator[Pairs]:
+    """The same rows in chunks of about `size` bytes, none empty."""
+    held: list[Pairs] = []
+    held_size = 0
+    for pairs in batches:
+        nbytes = pairs.nbytes
+        pieces = list(pairs.slices(size)) if nbytes > 2 * size else [pairs] if len(pairs) else []
+        for piece in pieces:
+            held.append(piece)
+            held_size += nbytes // len(pieces) + 1
+            if held_size >= size:
+                chunk, held, held_size = Pairs.concat(held), [], 0
+                yield chunk
+    if held:
+        yield Pairs.concat(held)

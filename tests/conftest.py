@@ -1,0 +1,42 @@
+import pytest
+from hypothesis import HealthCheck, settings
+from launchers import Launcher
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    """Each test works, and spills, in a folder of its own."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "scratch").mkdir()
+    monkeypatch.setenv("SLURM_TMPDIR", str(tmp_path / "scratch"))
+
+
+@pytest.fixture(params=["kids", "mpich", "openmpi"])
+def launcher(request, tmp_path):
+    return Launcher.named(request.param, tmp_path)
+
+
+@pytest.fixture(params=["mpich", "openmpi"])
+def mpi(request, tmp_path):
+    return Launcher.named(request.param, tmp_path)
+
+
+@pytest.fixture(params=["kids", "mpich"])
+def either(request, tmp_path):
+    """For behaviour that does not depend on which MPI it is."""
+    return Launcher.named(request.param, tmp_path)
+
+
+@pytest.fixture
+def kids(tmp_path):
+    return Launcher.named("kids", tmp_path)
+
+
+@pytest.fixture
+def mpich(tmp_path):
+    return Launcher.named("mpich", tmp_path)

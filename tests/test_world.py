@@ -1,0 +1,43 @@
+"""One contract for every kind of World."""
+
+import pytest
+
+from mapducer import MapducerError
+from mapducer.cluster.teams import team_for_call
+
+
+def contract(world):
+    rank, size = world.rank, world.size
+    assert world.broadcast(("zero", rank)) == ("zero", 0)
+    assert world.gather(rank) == ([] if rank else list(range(size)))
+    assert world.allgather(rank) == list(range(size))
+    assert (world.any(rank == size - 1), world.any(False)) == (True, False)
+    assert world.swap_counts([rank << 40 | peer for peer in range(size)]) == [peer << 40 | rank for peer in range(size)]
+    parcels = world.alltoall([bytes([rank]) * (peer * 100_001) for peer in range(size)])
+    assert list(map(bytes, parcels)) == [bytes([peer]) * (rank * 100_001) for peer in range(size)]
+    if size > 1:
+        mail = []
+        world.post((rank + 1) % size, "ring", rank)
+        world.post((rank + 1) % size, "never read")
+        with world.attending(lambda: mail.extend(world.messages("ring"))):
+            world.wait_until(lambda: mail)
+        assert mail == [((rank - 1) % size, (rank - 1) % size)]
+    return size
+
+
+def last_rank_fails(world):
+    if world.rank == world.size - 1:
+        raise ValueError("mine")
+    world.alltoall([b""] * world.size)
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 3, 7, 8])
+def test_contract_holds_before_and_after_a_failure(launcher, ranks):
+    def job():
+        with team_for_call() as team:
+            before = team.run(contract, ranks)
+            with pytest.raises(MapducerError, match=rf"(?s)rank {ranks - 1} .*ValueError: mine"):
+                team.run(last_rank_fails, ranks)
+            return before, team.run(contract, ranks)
+
+    assert set(launcher.returned(ranks, job)) == {(ranks, ranks)}
