@@ -8,6 +8,7 @@ from mapducer.cluster import exits
 
 if TYPE_CHECKING:
     from mapducer.api.function.call import mapducer
+    from mapducer.api.streaming.call import stream
     from mapducer.cli.flags import job_parser
     from mapducer.engine.batches import Batch
     from mapducer.engine.report import Report
@@ -24,6 +25,7 @@ __all__ = [
     "counter",
     "job_parser",
     "mapducer",
+    "stream",
 ]
 
 # Loaded on first use, so that importing the package starts no MPI and loads no heavy library.
@@ -33,6 +35,7 @@ _HOMES = {
     "counter": "engine.tally",
     "job_parser": "cli.flags",
     "mapducer": "api.function.call",
+    "stream": "api.streaming.call",
 }
 
 

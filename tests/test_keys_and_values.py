@@ -33,7 +33,7 @@ class Colour(enum.Enum):
 
 
 def shown(key, values):
-    return ascii([(type(value).__name__, value) for value in values])
+    return ascii([(type(value).__name__, value) for value in values]).replace("\n", "")
 
 
 def yielding(files):

@@ -59,6 +59,8 @@ def describe(error: BaseException, phase: str | None, rank: int) -> MapducerErro
     """A picklable error that says what went wrong and, once work has begun, where."""
     if isinstance(error, MapducerError) and (error.located or phase is None):
         return error
+    if isinstance(error.__cause__, StopIteration) and "mapducer_subject" in error.__cause__.__dict__:
+        error = error.__cause__  # user code leaked it, and one of our generators wrapped it
     place = f"{phase or 'set-up'} failed on rank {rank} (host {socket.gethostname()})"
     if subject := error.__dict__.get("mapducer_subject"):
         place += f", {subject}"

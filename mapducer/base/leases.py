@@ -47,7 +47,7 @@ def leases_in(parent: str, prefix: str) -> dict[str, bool]:
     """This user's leased folders, each with whether its owner may still be alive."""
     pattern = re.compile(re.escape(prefix) + r"([0-9a-f]{8})-(\d+)-[0-9a-f]{8}")
     found = {}
-    with suppress(FileNotFoundError, PermissionError), os.scandir(parent) as entries:
+    with suppress(OSError), os.scandir(parent) as entries:
         for entry in entries:
             with suppress(FileNotFoundError):
                 match = pattern.fullmatch(entry.name)

@@ -4,6 +4,9 @@ import io
 import os
 import pickle
 import sys
+from collections.abc import Callable
+from functools import partial
+from weakref import WeakSet
 from types import ModuleType
 from typing import Any
 
@@ -12,6 +15,8 @@ import cloudpickle
 from mapducer.base.errors import MapducerError, UsageError, brief
 
 JOB_MODULE = "__job__"  # a file of functions, loaded by `load_script`
+
+_own_classes: "WeakSet[type]" = WeakSet()
 
 
 class _Tracer(cloudpickle.Pickler):  # type: ignore[misc]
@@ -23,9 +28,18 @@ class _Tracer(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: object) -> Any:
         self.last = value
         reduced = super().reducer_override(value)
-        if isinstance(value, type) and reduced is not NotImplemented and value.__module__ in ("__main__", JOB_MODULE):
+        if not isinstance(value, type) or reduced is NotImplemented or len(reduced) < 6:
+            return reduced
+        _own_classes.add(value)
+        if value.__module__ in ("__main__", JOB_MODULE):
             self.script_classes.append(value)
-        return reduced
+        return *reduced[:5], partial(_fill_class, reduced[5])
+
+
+def _fill_class(fill: Callable[[type, Any], None], kind: type, state: Any) -> None:
+    """A class that comes home is the script's own, whose methods must go on seeing the script's globals."""
+    if kind not in _own_classes:
+        fill(kind, state)
 
 
 def ship(value: object) -> bytes:
@@ -43,12 +57,12 @@ def ship(value: object) -> bytes:
     return parcel.getvalue()
 
 
-def unship(parcel: bytes | bytearray, in_script: bool = False) -> Any:
+def unship(parcel: bytes | bytearray) -> Any:
     """Outside the script's own process, its classes get their names, so that plain pickle can send instances."""
     reader = pickle.Unpickler(io.BytesIO(parcel))
     value = reader.load()
-    for kind in () if in_script else reader.load():
-        if kind.__qualname__.isidentifier():
+    for kind in reader.load():
+        if kind not in _own_classes and kind.__qualname__.isidentifier():
             setattr(sys.modules.setdefault(kind.__module__, ModuleType(kind.__module__)), kind.__name__, kind)
     return value
 

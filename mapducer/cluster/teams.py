@@ -108,7 +108,7 @@ class DrivenTeam(Team):
         if not order:
             return _DISMISSED
         # Rank 0 works on a copy too, so that its tasks cannot change the driver's variables.
-        return _on_first_ranks(self.world, *unship(order, in_script=self.world.rank == 0))
+        return _on_first_ranks(self.world, *unship(order))
 
     def serve(self) -> None:
         with signals.caught():

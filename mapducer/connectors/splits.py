@@ -41,13 +41,13 @@ def parse_encoding(encoding: object) -> str | None:
         raise UsageError(f'encoding must be a name such as "utf-8", or None for bytes, not {encoding!r}') from None
 
 
-def _compression(path: str) -> Any:
+def compression_of(path: str) -> Any:
     return _COMPRESSED.get(os.path.splitext(path)[1].lower())
 
 
 def unpacked_size(files: Iterable[InputFile]) -> int:
     """A guess at the bytes that reading the files gives."""
-    return sum(file.size * (4 if _compression(file.path) else 1) for file in files)
+    return sum(file.size * (4 if compression_of(file.path) else 1) for file in files)
 
 
 def cut(files: Sequence[InputFile], size: int | None, encoding: str | None = None) -> list[Split]:
@@ -56,7 +56,7 @@ def cut(files: Sequence[InputFile], size: int | None, encoding: str | None = Non
         size = None
     splits = []
     for file in files:
-        step = size if size and not _compression(file.path) else file.size
+        step = size if size and not compression_of(file.path) else file.size
         starts = range(0, file.size, step) if file.size else [0]
         splits += [Split(file, start, min(start + step, file.size)) for start in starts]
     return splits
@@ -144,7 +144,7 @@ class SplitReader:
         except OSError as error:
             raise UsageError(f"cannot read the input: {error.strerror}. Is it there on every node?") from None
         self._open = file, split
-        if compression := _compression(split.file.path):
+        if compression := compression_of(split.file.path):
             from xopen import xopen
 
             return stack.enter_context(xopen(io.BufferedReader(file), "rb", threads=0, format=compression))
@@ -172,7 +172,7 @@ class SplitReader:
             innermost = traceback.extract_tb(error.__traceback__)[-1].filename
             if "codecs" in innermost or "encodings" in innermost:
                 return _undecodable(getattr(error, "reason", str(error)), self._encoding)
-        if _compression(path) and _is_damage(error):
+        if compression_of(path) and _is_damage(error):
             return UsageError(f"the compressed input is damaged or cut short ({error}); replace the file")
         return None
 

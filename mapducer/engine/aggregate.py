@@ -14,7 +14,7 @@ from mapducer.storage.pairs import Pairs, rechunk
 from mapducer.storage.spool import Pile
 
 _USEFUL_SHRINK = 0.5
-_CHUNKS_SKIPPED = 15
+_CHUNKS_SKIPPED = 7
 
 
 class Aggregator(ABC):
@@ -34,7 +34,7 @@ class Aggregator(ABC):
 
     def combine(self, worker: Worker, batches: Iterable[Pairs]) -> Iterator[Pairs]:
         """The map side. While keys hardly repeat, merging costs more than it saves and is only tried now and then."""
-        for chunk in rechunk(batches, worker.budget.chunk):
+        for chunk in rechunk(batches, worker.budget.bucket // 4):
             partials = self.lift(chunk)
             if self._skip:
                 self._skip -= 1

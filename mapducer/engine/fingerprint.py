@@ -1,13 +1,16 @@
 """A digest of everything that decides a job's result, the same from run to run if nothing changed."""
 
+import copyreg
 import hashlib
+import io
+import re
 import os
 import pickle
 import site
 import sys
 import sysconfig
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, MappingView
 from functools import cache
 from typing import Any
 
@@ -88,10 +91,21 @@ class _Walker(pickle.Pickler):
         if hasattr(type(value), "cache_info"):
             return _stand_in(value.__wrapped__)
         try:
-            reduced = value.__reduce_ex__(4)
-        except Exception:  # a file, a lock, a connection: `depends` is the way to name what lies behind it
-            return _stand_in(type(value).__qualname__)
-        return _stand_in(reduced) if isinstance(reduced, str) else _stand_in(_listed(reduced))
+            reduce = copyreg.dispatch_table.get(type(value))
+            reduced = reduce(value) if reduce else value.__reduce_ex__(4)
+        except Exception:
+            return _stand_in(_outline(value))
+        return _stand_in(reduced if isinstance(reduced, str) else _listed(reduced))
+
+
+def _outline(value: Any) -> object:
+    """What can be seen of an object that does not pickle, such as an open file or a lock."""
+    if isinstance(value, io.IOBase) and not value.closed:
+        name = getattr(value, "name", None)
+        return list(stamps(name)) if not value.writable() and isinstance(name, str) and os.path.isfile(name) else None
+    if isinstance(value, MappingView):
+        return list(value)  # type: ignore[call-overload]
+    return type(value), getattr(value, "__dict__", None), re.sub("0x[0-9a-f]+", "", repr(value))
 
 
 def _stand_in(state: object) -> Any:

@@ -1,6 +1,7 @@
 """From a bucket's records to each key with its values in input order, within the memory budget."""
 
 import sys
+import weakref
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, chain, islice, pairwise
@@ -116,10 +117,7 @@ def _lists(values: Column, bounds: Indices) -> list[Sequence[Any]]:
     if columns.is_constant(values):
         return list(map(columns.decode(values[:1]).__mul__, np.diff(bounds).tolist()))
     objects = columns.decode(values)
-    if len(bounds) == 2:
-        return [objects]
-    cuts = (bounds - bounds[0]).tolist()
-    return [objects[start:end] for start, end in zip(cuts, islice(cuts, 1, None))]
+    return [objects] if len(bounds) == 2 else columns.runs(objects, bounds)
 
 
 def _count(keys: Column, sizes: Indices) -> None:
@@ -155,12 +153,14 @@ def _footprint(value: Any) -> int:
 
 
 class StoredValues(Sequence[Any]):
-    """The values of a key that is too big for memory. Read-only, and valid while that key is reduced."""
+    """The values of a key that is too big for memory. Read-only."""
 
     def __init__(self, pile: Pile) -> None:
-        pile.entries.sort()
-        self._pile = pile
-        self._ends = list(accumulate(entry.rows for entry in pile.entries))
+        """Takes the pile's blocks, and frees them when it is itself dropped."""
+        self._pile = Pile(pile.spool)
+        self._pile.entries, pile.entries = sorted(pile.entries), []
+        weakref.finalize(self, self._pile.free)
+        self._ends = list(accumulate(entry.rows for entry in self._pile.entries))
         self._loaded: tuple[int, Column] = (-1, None)
 
     def __len__(self) -> int:

@@ -4,6 +4,7 @@ Keys that a dict would take for equal hash alike: 1, 1.0 and True; a namedtuple 
 Changing a hash here moves keys between parts and invalidates checkpoints.
 """
 
+import dataclasses
 import datetime
 import enum
 import numbers
@@ -66,6 +67,11 @@ def hash_keys(keys: Column) -> Indices:
         return mix(keys.to_numpy(zero_copy_only=False).astype(np.uint64))
     if columns.is_dense(keys, FLOAT):
         return _hash_floats(keys.to_numpy())
+    if keys.type in (STRING, BINARY, INT):  # with some None
+        present = keys.is_valid().to_numpy(zero_copy_only=False)
+        hashes = np.full(len(keys), _hash_objects([None])[0])
+        hashes[present] = hash_keys(keys.drop_null())
+        return hashes
     if columns.is_tuples(keys):
         hashes = np.full(len(keys), keys.type.num_fields, np.uint64)
         for field in keys.flatten():
@@ -136,6 +142,8 @@ def _plain(key: Any) -> bytes | int | float | tuple[Any, ...]:
         return (key.toordinal(), *key.timetuple()[3:6])
     if isinstance(key, enum.Enum | uuid.UUID | pathlib.PurePosixPath):
         return _plain(str(key))
+    if dataclasses.is_dataclass(key) and key.__dataclass_params__.frozen and key.__dataclass_params__.eq:  # type: ignore[union-attr]
+        return _plain(tuple(getattr(key, field.name) for field in dataclasses.fields(key) if field.compare))
     raise UsageError(
         f"{brief(key)} cannot be a key: a {type(key).__name__} has no hash that all ranks agree on. "
         "Use a str, bytes, a number, None or a tuple of these, such as tuple(key) or str(key)"

@@ -9,13 +9,14 @@ A column's Arrow type says what it holds:
 | struct with fields "0", "1", ...     | tuples of one length                        |
 | struct with fields ".name", ...      | dicts with the same string keys in order    |
 | struct with one field "@dtype shape" | numpy arrays of one dtype and shape         |
+| list                                 | lists                                       |
 | large_binary                         | anything, each object pickled               |
 """
 
 import pickle
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import repeat
+from itertools import chain, pairwise, repeat
 from operator import attrgetter, countOf, itemgetter
 from typing import Any, TypeAlias
 
@@ -61,6 +62,9 @@ def snapshot(value: Any) -> Any:
     elif kind is dict:
         if _only_immutable(map(type, value.values())):
             return value.copy()
+    elif kind is list:
+        if _only_immutable(map(type, value)):
+            return value.copy()
     elif kind is np.ndarray and value.dtype.kind in "biufc":
         return value.copy()
     return Pickled(pickled(value))
@@ -102,6 +106,9 @@ def _typed(values: Sequence[Any], kind: type) -> Column | None:
         return pa.array(values, _SCALARS[kind])
     if kind is tuple and 0 < len(first) <= _WIDEST_ROW and _all_are(map(len, values), len(first), values):
         return tuples([encode(list(map(itemgetter(at), values))) for at in range(len(first))])
+    if kind is list:
+        ends = np.cumsum([0, *map(len, values)], dtype=np.int32)
+        return pa.ListArray.from_arrays(ends, encode(list(chain.from_iterable(values))))
     if kind is dict and 0 < len(first) <= _WIDEST_ROW and _all_are(map(tuple, values), tuple(first), values):
         if all(type(name) is str and name.isprintable() for name in first):
             fields = [encode(list(map(itemgetter(name), values))) for name in first]
@@ -147,6 +154,8 @@ def decode(column: Column) -> list[Any]:
         return list(map(pickle.loads, column.to_pylist()))
     if is_dense(column, INT, FLOAT):
         return column.to_numpy().tolist()  # type: ignore[no-any-return]
+    if pa.types.is_list(column.type):
+        return runs(decode(column.flatten()), column.offsets.to_numpy())
     if not pa.types.is_struct(column.type):
         return column.to_pylist()  # type: ignore[no-any-return]
     names = tuple(field.name for field in column.type)
@@ -154,6 +163,11 @@ def decode(column: Column) -> list[Any]:
         return _decode_arrays(column.field(0), *names[0][1:].split())
     fields = map(decode, column.flatten())
     return list(zip(*fields) if names[0] == "0" else map(dict, map(zip, repeat(_undotted(names)), zip(*fields))))
+
+
+def runs(objects: list[Any], bounds: Indices) -> list[Any]:
+    """Cut a list at `bounds`, the first of which stands for its start."""
+    return [objects[start:end] for start, end in pairwise((bounds - bounds[0]).tolist())]
 
 
 @lru_cache
