@@ -6,9 +6,9 @@ import pickle
 import sys
 from collections.abc import Callable
 from functools import partial
-from weakref import WeakSet
 from types import ModuleType
 from typing import Any
+from weakref import WeakSet
 
 import cloudpickle
 

@@ -29,6 +29,11 @@ T = TypeVar("T")
 class Team(ABC):
     launched: int | None = None  # the ranks that a launcher started
 
+    @property
+    def lost_its_ranks(self) -> bool:
+        """True if no rank holds anything from an earlier run."""
+        return False
+
     def size_for(self, numkids: int | None) -> int:
         """How many ranks work when the user asks for `numkids`. Call it on the leader."""
         if self.launched is None:
@@ -57,6 +62,10 @@ class LocalTeam(Team):
         self.launched = launched
         self._alone = LocalWorld()
         self._kids: Kids | None = None
+
+    @property
+    def lost_its_ranks(self) -> bool:
+        return bool(self._kids and not self._kids.alive)
 
     def run(self, work: Callable[[World], T], size: int) -> T:
         with signals.caught():

@@ -2,7 +2,8 @@
 
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -10,17 +11,33 @@ import pyarrow as pa
 
 from mapducer.base.errors import UsageError, blame, brief
 from mapducer.connectors.line_format import LineFormat
+from mapducer.engine.drain import Pace
 from mapducer.storage import columns
 from mapducer.storage.columns import FLOAT, INT, STRING, Column
 from mapducer.storage.pairs import Pairs
-
-_SLICE_ROWS = 4096
 
 
 def whole_text(write: Callable[[Any], str], result: Any) -> str:
     """`write(result)`, with any numpy arrays in it given in full and on one line."""
     with np.printoptions(threshold=sys.maxsize, linewidth=sys.maxsize, floatmode="unique"):
         return re.sub(r"\n+ +", " ", write(result))
+
+
+def texts(records: Iterable[Any]) -> Iterator[list[str]]:
+    """Each record as text, in runs."""
+    records, pace = iter(records), Pace()
+    while run := [record if type(record) is str else _text(record) for record in islice(records, pace.count)]:
+        pace.took(sum(map(len, run)))
+        yield run
+
+
+def _text(record: Any) -> str:
+    text = record.decode() if isinstance(record, bytes) else str(record)
+    return whole_text(str, record) if _shows_array(record, text) else text
+
+
+def _shows_array(value: object, text: str) -> bool:
+    return isinstance(value, np.ndarray) or ("array(" in text and not isinstance(value, str | bytes))
 
 
 def to_lines(
@@ -40,7 +57,7 @@ def to_lines(
                 if reduce:
                     result = reduce(key, result)
                 line = pattern % (key, result)
-                if type(result) is not str and ("array(" in line or isinstance(result, np.ndarray)):
+                if type(result) is not str and _shows_array(result, line):
                     line = whole_text(pattern.__mod__, (key, result))
                 lines.append(line)
         else:
@@ -89,8 +106,7 @@ def results_to_lines(form: LineFormat | Callable[[Any, Any], str], results: Pair
             before, between, after = map(pa.scalar, form.literals)
             joined = columns.compute("binary_join_element_wise", before, keys, between, values, after, pa.scalar(""))
             return Pairs(results.keys, joined)
-    runs = (results[start : start + _SLICE_ROWS] for start in range(0, len(results), _SLICE_ROWS))
-    return Pairs.concat(to_lines(form, run.keys, columns.decode(run.values)) for run in runs)
+    return Pairs.concat(to_lines(form, run.keys, columns.decode(run.values)) for run in results.runs())
 
 
 def _as_text(column: Column) -> Column | None:

@@ -45,7 +45,7 @@ class Listing:
         elif matches := glob.glob(pattern, recursive=True):
             for path in sorted(matches):
                 self._add_unless_marker(path, ())
-        elif glob.has_magic(pattern):
+        elif glob.has_magic(pattern) or "{" in pattern:
             raise UsageError(f"the input pattern {pattern!r} matches nothing (looked from {self._cwd})")
         else:
             raise UsageError(f"the input {pattern!r} does not exist (looked from {self._cwd})")

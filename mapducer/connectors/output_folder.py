@@ -21,19 +21,24 @@ _PART = re.compile(r"part-\d+(\.gz)?")
 _RECEIPT = "user.mapducer.receipt"
 
 
-class OutputFolder(Sink):
+class StagedFolder(Sink):
+    """A sink whose ranks write files into the folder `staging`."""
+
+    staging = ""
+    _lease: leases.Lease | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_lease": None}  # it stays with the leader
+
+
+class OutputFolder(StagedFolder):
     def __init__(self, path: str, overwrite: bool) -> None:
         self._shown = path
         self.name = self._path = os.path.realpath(path)  # so a symlink stays, and its target is replaced
         self._overwrite = overwrite
         self._parent = os.path.dirname(self._path)
         self._prefix = f".mapducer-{zlib.crc32(os.fsencode(os.path.basename(self._path))):08x}-"
-        self._lease: leases.Lease | None = None
         self._replaces: object = None
-        self.staging = ""
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_lease": None}
 
     def refuse_to_hold(self, *paths: str | None) -> None:
         for path in filter(None, paths):

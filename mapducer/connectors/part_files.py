@@ -3,22 +3,23 @@
 import io
 import os
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from mapducer.base.errors import MapducerError, UsageError
-from mapducer.connectors.output_folder import OutputFolder
+from mapducer.connectors.output_folder import StagedFolder
 from mapducer.engine import tally
 from mapducer.engine.worker import Worker
 
 
-def check_reachable(worker: Worker, output: OutputFolder) -> None:
+def check_reachable(worker: Worker, output: StagedFolder) -> None:
     """Collective."""
     if not os.path.isdir(output.staging):
         raise UsageError(f"rank {worker.world.rank} on {worker.host} cannot see {output.name}; use a shared filesystem")
     worker.world.barrier()
 
 
-def append(output: OutputFolder, name: str, pieces: Iterable[Any], last: bool = True) -> None:
+def append(output: StagedFolder, name: str, pieces: Iterable[Any], last: bool = True) -> None:
     """Add all of a task's bytes to a part or, if it raises, none. The `last` task makes the part durable."""
     with _Part(output, name) as part:
         start = part.tell()
@@ -33,8 +34,14 @@ def append(output: OutputFolder, name: str, pieces: Iterable[Any], last: bool = 
         tally.current().stats.update(bytes_out=part.tell() - start, files_out=int(last))
 
 
+def write(output: StagedFolder, name: str, pieces: Iterable[Any]) -> None:
+    """A whole part, in place of any that a killed process began."""
+    Path(output.staging, name).unlink(missing_ok=True)
+    append(output, name, pieces)
+
+
 class _Part(io.FileIO):
-    def __init__(self, output: OutputFolder, name: str) -> None:
+    def __init__(self, output: StagedFolder, name: str) -> None:
         super().__init__(os.path.join(output.staging, name), "a")
         self._output = output
 

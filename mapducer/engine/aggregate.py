@@ -34,7 +34,7 @@ class Aggregator(ABC):
 
     def combine(self, worker: Worker, batches: Iterable[Pairs]) -> Iterator[Pairs]:
         """The map side. While keys hardly repeat, merging costs more than it saves and is only tried now and then."""
-        for chunk in rechunk(batches, worker.budget.bucket // 4):
+        for chunk in rechunk(batches, worker.budget.window):
             partials = self.lift(chunk)
             if self._skip:
                 self._skip -= 1

@@ -6,13 +6,10 @@ from itertools import islice
 from typing import Any
 
 from mapducer.base.errors import UsageError, brief
-from mapducer.base.units import MIB
 from mapducer.engine.batches import Batch
 from mapducer.storage.columns import IMMUTABLE, encode, snapshot
-from mapducer.storage.pairs import Pairs
+from mapducer.storage.pairs import RUN_BYTES, RUN_ROWS, Pairs
 
-_MOST_PAIRS = 4096
-_MOST_BYTES = MIB
 _MOST_SECONDS = 0.05
 
 
@@ -25,8 +22,8 @@ class Pace:
 
     def took(self, nbytes: int) -> None:
         now = time.monotonic()
-        fullness = max(nbytes / _MOST_BYTES, (now - self._started) / _MOST_SECONDS, 0.25)
-        self.count = max(1, min(_MOST_PAIRS, int(self.count / fullness)))
+        fullness = max(nbytes / RUN_BYTES, (now - self._started) / _MOST_SECONDS, 0.25)
+        self.count = max(1, min(RUN_ROWS, int(self.count / fullness)))
         self._started = now
 
 

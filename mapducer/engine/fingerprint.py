@@ -3,9 +3,9 @@
 import copyreg
 import hashlib
 import io
-import re
 import os
 import pickle
+import re
 import site
 import sys
 import sysconfig

@@ -4,7 +4,7 @@ import sys
 import weakref
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, chain, islice, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import Any, NamedTuple, overload
 
 import numpy as np
@@ -16,11 +16,9 @@ from mapducer.engine.key_codes import code_keys
 from mapducer.engine.worker import Worker
 from mapducer.storage import columns
 from mapducer.storage.columns import Column, Indices
-from mapducer.storage.pairs import Pairs, rechunk, stable_order
+from mapducer.storage.pairs import RUN_BYTES, RUN_ROWS, Pairs, rechunk, stable_order
 from mapducer.storage.spool import Pile
 
-_SLICE_VALUES = 4096  # Python objects are made this many at a time, just before user code sees them
-_SLICE_BYTES = 1 << 20
 _MOST_PIECES = 64
 
 
@@ -104,7 +102,7 @@ def group_in_memory(sides: Sequence[Pairs], counted: bool = False) -> Iterator[G
     ends = np.sum(bounds, axis=0)
     if counted:
         _count(keys, np.diff(ends))
-    step = max(1, min(_SLICE_VALUES, _SLICE_BYTES * len(codes) // max(1, sum(side.nbytes for side in sides))))
+    step = max(1, min(RUN_ROWS, RUN_BYTES * len(codes) // max(1, sum(side.nbytes for side in sides))))
     del sides, codes
     cuts = np.unique(np.append(np.searchsorted(ends, np.arange(0, ends[-1], step)), len(keys))).tolist()
     for first, last in pairwise(cuts):
@@ -168,7 +166,7 @@ class StoredValues(Sequence[Any]):
 
     def __iter__(self) -> Iterator[Any]:
         values = (self._block(at) for at in range(len(self._ends)))
-        runs = (block[at : at + _SLICE_VALUES] for block in values for at in range(0, len(block), _SLICE_VALUES))
+        runs = (block[at : at + RUN_ROWS] for block in values for at in range(0, len(block), RUN_ROWS))
         return chain.from_iterable(map(columns.decode, runs))
 
     @overload

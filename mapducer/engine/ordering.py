@@ -60,7 +60,7 @@ def splitters(sample: Column, count: int) -> Column:
     """Up to `count` - 1 distinct keys, ascending, that cut the sample evenly."""
     if not len(sample):
         return sample
-    picked = sample.take(order(sample)[np.arange(1, count) * len(sample) // count])
+    picked = sample.take(order(sample)[np.unique(np.arange(1, count) * len(sample) // count)])
     keys = columns.decode(picked)
     return picked.take(np.array([at for at in range(len(keys)) if not at or keys[at - 1] < keys[at]], np.intp))
 

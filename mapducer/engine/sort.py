@@ -65,7 +65,7 @@ def sample_keys(pile: Pile, count: int) -> Column:
     entries = sorted(pile.entries)[:: 1 + len(pile.entries) // _SAMPLED_BLOCKS]
     rows = sum(entry.rows for entry in entries)
     samples = [
-        pile.read(entry).keys.take(random.integers(entry.rows, size=-(-count * entry.rows // rows)))
+        pile.read(entry).keys.take(np.unique(random.integers(entry.rows, size=-(-count * entry.rows // rows))))
         for entry in entries
     ]
     return columns.concat(samples or [columns.encode([])])

@@ -2,7 +2,7 @@
 
 import operator
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
@@ -20,8 +20,11 @@ class Tally:
     stats: Counter[str] = field(default_factory=Counter)  # named as the report's fields
     counters: Counter[str] = field(default_factory=Counter)
     heaviest: list[tuple[str, int]] = field(default_factory=list)  # a key's repr, and its number of values
+    accumulated: dict[int, tuple[Any, Callable[[Any, Any], Any]]] = field(default_factory=dict)  # total, how to add
 
     def absorb(self, other: "Tally") -> None:
+        for name, (total, add) in other.accumulated.items():
+            self.accumulated[name] = add(self.accumulated[name][0], total) if name in self.accumulated else total, add
         self.stats.update(other.stats)
         self.counters.update(other.counters)
         self.weigh(other.heaviest)

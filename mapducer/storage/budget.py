@@ -37,6 +37,11 @@ class Budget:
         """Records grouped or sorted at a time. Working on them takes about three times as much."""
         return _between(32 * KIB, self.total // 6, 128 * MIB)
 
+    @property
+    def window(self) -> int:
+        """Records combined at a time on the map side."""
+        return self.bucket // 4
+
 
 def _between(least: int, size: int, most: int) -> int:
     return max(least, min(size, most))

@@ -222,3 +222,11 @@ def compute(function: str, *arguments: Any) -> Any:
     import pyarrow.compute
 
     return pyarrow.compute.call_function(function, arguments)
+
+
+def excerpts(data: Any, starts: Indices, ends: Indices) -> Column:
+    """A binary column of ranges of `data`, which are in order and do not overlap."""
+    bounds = np.empty(2 * len(starts), np.int32)
+    bounds[::2], bounds[1::2] = starts, ends
+    with_gaps = pa.Array.from_buffers(BINARY, len(bounds) - 1, [None, pa.py_buffer(bounds), pa.py_buffer(data)])
+    return with_gaps.take(np.arange(0, len(bounds), 2))

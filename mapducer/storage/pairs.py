@@ -11,6 +11,8 @@ import pyarrow as pa
 from mapducer.storage import columns
 from mapducer.storage.columns import Column, Indices
 
+# Python objects exist only this many at a time, so they stay in the cache and cost the collector little.
+RUN_ROWS, RUN_BYTES = 4096, 1 << 20
 _SCHEMA_SIZE = 8  # bytes that give the schema's length; eight keep the Arrow data aligned
 
 
@@ -40,6 +42,10 @@ class Pairs:
         """The same rows in runs of about `size` bytes."""
         step = max(1, len(self) * size // max(1, self.nbytes))
         return (self[start : start + step] for start in range(0, len(self), step))
+
+    def runs(self) -> Iterator["Pairs"]:
+        """The same rows in runs short enough to turn into Python objects."""
+        return self.slices(min(RUN_BYTES, RUN_ROWS * self.nbytes // max(1, len(self)) + 1))
 
     def to_block(self) -> bytes:
         return next(self._blocks([0, len(self)]))

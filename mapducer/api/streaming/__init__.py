@@ -1,0 +1,1 @@
+"""The `mapducer stream` door: any program as mapper or reducer."""
