@@ -56,7 +56,7 @@ class Run(subprocess.Popen):
         return self
 
     def succeed(self, timeout=TIMEOUT):
-        assert self.finish(timeout).returncode == 0, self.err
+        assert self.finish(timeout).returncode == 0, (self.returncode, self.out, self.err)
         return self
 
     def fail(self, timeout=TIMEOUT):

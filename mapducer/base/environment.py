@@ -1,6 +1,8 @@
 """The only module that reads environment variables."""
 
 import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from mapducer.base.units import MIB
@@ -53,6 +55,19 @@ def for_child(**extra: str) -> dict[str, str]:
     """The environment for a child process, which must not take itself for one of our ranks."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith(_LAUNCH_PREFIXES)}
     return kept | extra
+
+
+@contextmanager
+def extended(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set variables in this process for a while."""
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(before)
 
 
 def scheduler_memory() -> tuple[int, str] | None:

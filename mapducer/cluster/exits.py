@@ -71,11 +71,16 @@ def join_call(comm: Any) -> None:
         raise error
 
 
-def end_script() -> NoReturn:
+def end_script(driver_pid: int | None) -> NoReturn:
     """End this rank without unwinding, so that no `finally` or `except` of the driver's script runs here."""
     atexit._run_exitfuncs()
     sys.stdout.flush()
     _running_mpi().finalize()
+    # MPICH's mpiexec can lose the status of a rank that exits after its neighbours, so let the driver go first.
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while driver_pid and os.path.exists(f"/proc/{driver_pid}/cwd") and time.monotonic() < deadline:
+        time.sleep(0.005)
+    time.sleep(0.02)
     os._exit(0)
 
 

@@ -1,12 +1,13 @@
 """Sending functions, with all that they capture, to other processes."""
 
 import io
+import marshal
 import os
 import pickle
 import sys
 from collections.abc import Callable
 from functools import partial
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 from weakref import WeakSet
 
@@ -27,6 +28,8 @@ class _Tracer(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, value: object) -> Any:
         self.last = value
+        if isinstance(value, CodeType):  # cloudpickle would drop the file's name from tracebacks
+            return marshal.loads, (marshal.dumps(value, 2),)
         reduced = super().reducer_override(value)
         if not isinstance(value, type) or reduced is NotImplemented or len(reduced) < 6:
             return reduced

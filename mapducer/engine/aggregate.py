@@ -7,6 +7,7 @@ from typing import Any
 from mapducer.base.errors import blame, brief
 from mapducer.engine import tally
 from mapducer.engine.group import group_in_memory, pieces
+from mapducer.engine.key_codes import code_keys
 from mapducer.engine.worker import Worker
 from mapducer.storage import columns
 from mapducer.storage.columns import IMMUTABLE, Column, snapshot
@@ -44,8 +45,8 @@ class Aggregator(ABC):
                     self._skip = _CHUNKS_SKIPPED
             yield partials
 
-    def results(self, worker: Worker, pile: Pile) -> Iterator[Pairs]:
-        """The reduce side, for one bucket."""
+    def merged(self, worker: Worker, pile: Pile) -> Iterator[Pairs]:
+        """The results for one bucket."""
         for piece in pieces(worker, [pile]):
             batches = iter(piece.piles[0])
             if piece.one_key:
@@ -54,30 +55,41 @@ class Aggregator(ABC):
                     partials = self.merge(Pairs.concat([partials, chunk]))
             else:
                 partials = Pairs.concat(batches)
-            results = self.finish(partials)
+            yield self.finish(partials)
+            worker.tick()
+
+    def results(self, worker: Worker, pile: Pile) -> Iterator[Pairs]:
+        """The reduce side: the same, counted as the job's keys."""
+        for results in self.merged(worker, pile):
             tally.current().stats["keys"] += len(results)
             yield results
-            worker.tick()
+
+
+class Distinct(Aggregator):
+    def merge(self, partials: Pairs) -> Pairs:
+        return Pairs(code_keys(partials.keys).distinct)
+
+    finish = merge
 
 
 class Combiner(Aggregator):
     """A function from a key and some of its values to one value."""
 
     def __init__(self, function: Callable[[Any, Sequence[Any]], Any]) -> None:
-        self.function = function
+        self._function = function
 
     def merge(self, partials: Pairs) -> Pairs:
-        return Pairs.concat(self._apply(sliced.keys, sliced.sides[0]) for sliced in group_in_memory([partials]))
+        return Pairs.concat(self.apply(sliced.keys, sliced.sides[0]) for sliced in group_in_memory([partials]))
 
     finish = merge
 
-    def _apply(self, keys: Column, lists: list[Sequence[Any]]) -> Pairs:
-        function, results = self.function, []
+    def apply(self, keys: Column, lists: list[Sequence[Any]]) -> Pairs:
+        function, results = self._function, []
         try:
             for key, values in zip(columns.decode(keys), lists):
                 result = function(key, values)
                 results.append(result if type(result) in IMMUTABLE else snapshot(result))
         except BaseException as error:
-            blame(error, f"combining key {brief(key)}")
+            blame(error, f"key {brief(key)}")
             raise
         return Pairs(keys, columns.encode(results))

@@ -22,7 +22,7 @@ from mapducer.storage import columns
 from mapducer.storage.columns import FLOAT, INT, Indices
 from mapducer.storage.pairs import Pairs
 
-_EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
+EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
 
 
 def _numbers_only(name: str, pairs: Pairs) -> Pairs:
@@ -72,7 +72,7 @@ def _exact_terms(values: Sequence[Any]) -> list[Any]:
     """A few numbers with the same exact sum, holding a float if `values` does."""
     floats = [value for value in values if isinstance(value, float)]
     others = [value for value in values if not isinstance(value, float)]
-    with decimal.localcontext(_EXACT):
+    with decimal.localcontext(EXACT):
         terms = [sum(others)] if others else []
     if not all(map(math.isfinite, floats)):
         return [*terms, sum(value for value in floats if not math.isfinite(value))]

@@ -1,7 +1,7 @@
 """From the pairs that user code yields to columns, a few thousand at a time."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
@@ -75,6 +75,17 @@ def _take(items: Iterator[Any], count: int) -> tuple[list[Any], list[Any], type 
         keys.append(key)
         values.append(value)
     return keys, values, usual if surprises == 1 else None, batch
+
+
+def pairs_from(returned: Any) -> Iterable[Any]:
+    """What a mapfunc gave, as something to drain."""
+    if isinstance(returned, Mapping):
+        return returned.items()
+    if isinstance(returned, Batch):
+        return [returned]
+    if not isinstance(returned, Iterable):
+        raise UsageError(f"mapfunc returned {brief(returned)}; it must yield (key, value) pairs or return them")
+    return returned
 
 
 def not_a_pair(item: object) -> UsageError:

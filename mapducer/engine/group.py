@@ -79,15 +79,16 @@ def _commonest_key(piles: Sequence[Pile]) -> tuple[Column, Any]:
     return key, hash_keys(key)[0]
 
 
-def groups(worker: Worker, piles: Sequence[Pile]) -> Iterator[Groups]:
+def groups(worker: Worker, piles: Sequence[Pile], counted: bool = True) -> Iterator[Groups]:
     """Every key of a bucket once. Use each slice before asking for the next."""
     for piece in pieces(worker, piles):
         if piece.one_key:
             key = next(chain.from_iterable(piece.piles)).keys[:1]
-            _count(key, np.array([sum(pile.rows for pile in piece.piles)]))
+            if counted:
+                _count(key, np.array([sum(pile.rows for pile in piece.piles)]))
             yield Groups(key, [[_all_values(worker, pile)] for pile in piece.piles])
         else:
-            for sliced in group_in_memory([Pairs.concat(pile) for pile in piece.piles], counted=True):
+            for sliced in group_in_memory([Pairs.concat(pile) for pile in piece.piles], counted):
                 yield sliced
                 worker.tick()
 

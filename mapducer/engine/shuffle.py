@@ -50,6 +50,11 @@ class Shuffle:
     def buckets(self, partition: int) -> range:
         return range(partition * self.router.fanout, (partition + 1) * self.router.fanout)
 
+    def bucket_tasks(self) -> list[Task]:
+        """A task for each bucket, on its owner. There its work is the bucket's pile."""
+        rank, buckets = self._worker.world.rank, range(self.router.partitions * self.router.fanout)
+        return [Task(at, self.pile(at) if self.owner(at) == rank else None, rank=self.owner(at)) for at in buckets]
+
     def fill(self, phase: str, tasks: Sequence[Task], produce: Produce) -> None:
         """Collective. Run the tasks, and bring all that they produce to its buckets' owners."""
         self._worker.run_tasks(phase, tasks, lambda task: self.write(task.number, produce(task)))

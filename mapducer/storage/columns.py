@@ -230,3 +230,15 @@ def excerpts(data: Any, starts: Indices, ends: Indices) -> Column:
     bounds[::2], bounds[1::2] = starts, ends
     with_gaps = pa.Array.from_buffers(BINARY, len(bounds) - 1, [None, pa.py_buffer(bounds), pa.py_buffer(data)])
     return with_gaps.take(np.arange(0, len(bounds), 2))
+
+
+def without(column: Column, text: bytes) -> Column:
+    import pyarrow.compute
+
+    return pyarrow.compute.replace_substring(column, text, b"")
+
+
+def nones(column: Column) -> Indices:
+    """Which rows are None."""
+    marks = compute("equal", column, pa.scalar(pickled(None), PICKLED)) if column.type == PICKLED else column.is_null()
+    return marks.to_numpy(zero_copy_only=False)  # type: ignore[no-any-return]

@@ -1,18 +1,16 @@
 """A `mapducer()` job as each rank runs it: files → mapfunc → shuffle → reducefunc → lines → part."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
 from mapducer.api.function.plan import Functions, Plan
-from mapducer.base.errors import UsageError, brief
 from mapducer.connectors import lines, part_files, splits
 from mapducer.connectors.output_folder import OutputFolder
 from mapducer.engine import tally
 from mapducer.engine.aggregate import Aggregator, Combiner
-from mapducer.engine.batches import Batch
 from mapducer.engine.builtin_reducers import BUILTIN_REDUCERS
-from mapducer.engine.drain import drain
+from mapducer.engine.drain import drain, pairs_from
 from mapducer.engine.group import groups
 from mapducer.engine.job import Job
 from mapducer.engine.journal import Journal, Produce
@@ -47,9 +45,8 @@ class Stages:
             return
         shuffle = Shuffle(worker, Router.for_grouping(self._layout_ranks, splits.unpacked_size(plan.files)))
         shuffle.fill("map", tasks, mapper)
-        buckets = range(self._layout_ranks * shuffle.router.fanout)
-        tasks = [Task(bucket, rank=shuffle.owner(bucket)) for bucket in buckets]
-        reducer = self._journal.keeping("reduce", lambda task: self._reduce(shuffle.pile(task.number)))
+        tasks = shuffle.bucket_tasks()
+        reducer = self._journal.keeping("reduce", lambda task: self._reduce(task.work))
         if plan.sort or self._layout_ranks != size:
             self._write_by_key("reduce", tasks, reducer)
         else:  # each rank's buckets are exactly its part's keys
@@ -65,20 +62,10 @@ class Stages:
     def _mapped_pairs(self, task: Task) -> Iterator[Pairs]:
         reader = splits.SplitReader(self._plan.encoding)
         with reader.each(task.work) as handles:
-            yielded = chain.from_iterable(self._call_mapfunc(path, handle) for path, handle in handles)
+            yielded = chain.from_iterable(pairs_from(self._functions.mapfunc(path, handle)) for path, handle in handles)
             for pairs in drain(yielded, lambda: self._worker.tick(reader.position)):
                 tally.current().stats["records_in"] += len(pairs)
                 yield pairs
-
-    def _call_mapfunc(self, path: str, handle: Any) -> Iterable[Any]:
-        pairs = self._functions.mapfunc(path, handle)
-        if isinstance(pairs, Mapping):
-            return pairs.items()
-        if isinstance(pairs, Batch):
-            return [pairs]
-        if not isinstance(pairs, Iterable):
-            raise UsageError(f"mapfunc returned {brief(pairs)}; it must yield (key, value) pairs or return them")
-        return pairs
 
     def _reduce(self, pile: Pile) -> Iterator[Pairs]:
         if self._aggregator and self._plan.builtin:

@@ -44,8 +44,7 @@ class Stages:
             return
         shuffle = Shuffle(self._worker, Router(self._reducers, records.reducer_of))
         shuffle.fill("map", self._mapper_tasks(), self._journal.keeping("map", self._map))
-        tasks = [Task(number, shuffle.pile(number), rank=shuffle.owner(number)) for number in range(self._reducers)]
-        self._write_parts("reduce", tasks, self._run_reducer)
+        self._write_parts("reduce", shuffle.bucket_tasks(), self._run_reducer)
 
     def _mapper_tasks(self) -> list[Task]:
         """Each mapper gets a consecutive stretch of the input, of about the same size."""

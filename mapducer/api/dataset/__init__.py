@@ -1,0 +1,1 @@
+"""The `Context` door: PySpark's RDD vocabulary on the one engine."""

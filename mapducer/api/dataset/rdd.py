@@ -1,0 +1,194 @@
+"""The actions, which complete the dataset class."""
+
+import copy
+import functools
+import heapq
+import math
+import operator
+import random
+import zlib
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate, chain, islice
+from typing import Any
+
+from mapducer.api.dataset import pickle_files, statistics
+from mapducer.api.dataset.aggregators import Binary
+from mapducer.api.dataset.core import BadValue
+from mapducer.api.dataset.keyed import Keyed
+from mapducer.api.dataset.narrow import Function, count
+from mapducer.base.errors import UsageError
+from mapducer.cluster import signals
+from mapducer.connectors import lines, part_files
+from mapducer.connectors.output_folder import OutputFolder
+from mapducer.engine.settings import PathLike, parse_path
+from mapducer.storage import columns
+
+
+class RDD(Keyed):
+    """A lazy, partitioned collection, with the names, signatures and meanings of PySpark's."""
+
+    def collect(self) -> list[Any]:
+        return self._fetch("collect")
+
+    def collectAsMap(self) -> dict[Any, Any]:
+        return dict(self.collect())
+
+    def toLocalIterator(self, prefetchPartitions: bool = False) -> Iterator[Any]:
+        sealed = self._of(self._sealed())
+        return chain.from_iterable(sealed._fetch("toLocalIterator", [at]) for at in range(self._partitions))
+
+    def take(self, num: int) -> list[Any]:
+        taken: list[Any] = []
+        done = 0
+        while len(taken) < num and done < self._partitions:
+            batch = range(done, min(self._partitions, max(1, 4 * done)))
+            taken += self._head(num - len(taken))._fetch("take", batch)
+            done = batch.stop
+        return taken[:num]
+
+    def _head(self, size: int) -> "RDD":
+        return self._then("take", lambda _, xs: islice(xs, size))
+
+    def first(self) -> Any:
+        return _one(self.take(1), "first")
+
+    def isEmpty(self) -> bool:
+        return not self.take(1)
+
+    def lookup(self, key: Any) -> list[Any]:
+        return self.filter(lambda pair: pair[0] == key).values().collect()
+
+    def top(self, num: int, key: Function | None = None) -> list[Any]:
+        return self._best("top", functools.partial(heapq.nlargest, num, key=key))
+
+    def takeOrdered(self, num: int, key: Function | None = None) -> list[Any]:
+        return self._best("takeOrdered", functools.partial(heapq.nsmallest, num, key=key))
+
+    def _best(self, name: str, choose: Callable[[Iterable[Any]], list[Any]]) -> list[Any]:
+        return choose(chain.from_iterable(self._run(name, choose)))
+
+    def takeSample(self, withReplacement: bool, num: int, seed: int | None = None) -> list[Any]:
+        if num < 0:
+            raise BadValue(f"the sample size must be 0 or more, not {num}")
+        starts = list(accumulate(self._run("takeSample", count), initial=0))
+        draw, rows = random.Random(seed), range(starts[-1])
+        chosen = draw.choices(rows, k=num) if withReplacement and rows else draw.sample(rows, min(num, len(rows)))
+        wanted = set(chosen)
+        picked = self._then("takeSample", lambda at, xs: (p for p in enumerate(xs, starts[at]) if p[0] in wanted))
+        return list(map(picked.collectAsMap().__getitem__, chosen))
+
+    def count(self) -> int:
+        return sum(self._run("count", count))
+
+    def countByValue(self) -> dict[Any, int]:
+        totals: Counter[Any] = Counter()
+        for counts in self._run("countByValue", Counter):
+            totals.update(counts)
+        return defaultdict(int, totals)
+
+    def countByKey(self) -> dict[Any, int]:
+        return self.keys().countByValue()
+
+    def reduce(self, f: Binary) -> Any:
+        def reduced(xs: Iterator[Any]) -> list[Any]:
+            return [functools.reduce(f, xs, first) for first in islice(xs, 1)]
+
+        return _one(reduced(chain.from_iterable(self._run("reduce", reduced))), "reduce")
+
+    def treeReduce(self, f: Binary, depth: int = 2) -> Any:
+        return self.reduce(f)
+
+    def aggregate(self, zeroValue: Any, seqOp: Binary, combOp: Binary) -> Any:
+        partials = self._run("aggregate", lambda xs: functools.reduce(seqOp, xs, zeroValue))
+        return functools.reduce(combOp, partials, copy.deepcopy(zeroValue))
+
+    def treeAggregate(self, zeroValue: Any, seqOp: Binary, combOp: Binary, depth: int = 2) -> Any:
+        partials = self._run("treeAggregate", lambda xs: functools.reduce(seqOp, xs, zeroValue))
+        return functools.reduce(combOp, partials or [zeroValue])
+
+    def fold(self, zeroValue: Any, op: Binary) -> Any:
+        return self.aggregate(zeroValue, op, op)
+
+    def sum(self) -> Any:
+        return sum(self._run("sum", sum))
+
+    def min(self, key: Function | None = None) -> Any:
+        return _one(self.takeOrdered(1, key), "min")
+
+    def max(self, key: Function | None = None) -> Any:
+        return _one(self.top(1, key), "max")
+
+    def _moments(self) -> statistics.Moments:
+        return functools.reduce(operator.add, self._run("statistics", statistics.Moments.of), statistics.Moments())
+
+    def mean(self) -> Any:
+        return self._moments().mean
+
+    def variance(self) -> Any:
+        moments = self._moments()
+        return moments.squares / moments.size if moments.size else math.nan
+
+    def stdev(self) -> Any:
+        return self.variance() ** 0.5
+
+    def histogram(self, buckets: int | Sequence[Any]) -> tuple[Sequence[Any], list[int]]:
+        known = self.filter(lambda x: x is not None and x == x)
+        if isinstance(buckets, int):
+            ends = known._run("histogram", statistics.extremes)
+            edges = statistics.even_edges(buckets, statistics.extremes(chain.from_iterable(ends)))
+        else:
+            edges = statistics.checked_edges(buckets)
+        inside = known.filter(lambda x: edges[0] <= x <= edges[-1])
+        counts = inside.map(lambda x: bisect_right(edges, x, hi=len(edges) - 1) - 1).countByValue()
+        return edges, [counts[at] for at in range(len(edges) - 1)]
+
+    def foreach(self, f: Function) -> None:
+        self._run("foreach", lambda xs: count(f(x) for x in xs))
+
+    def foreachPartition(self, f: Function) -> None:
+        def run(xs: Iterator[Any]) -> None:
+            if isinstance(result := f(xs), Iterator):  # a generator does nothing until it is read
+                count(result)
+
+        self._run("foreachPartition", run)
+
+    def saveAsTextFile(self, path: PathLike, compressionCodecClass: str | None = None, overwrite: bool = False) -> None:
+        if compressionCodecClass and "gzip" not in compressionCodecClass.lower():
+            raise UsageError(f'the only codec is "gzip", not {compressionCodecClass!r}')
+        if compressionCodecClass:
+            self._save("saveAsTextFile", path, overwrite, lambda xs: _gzipped(_text(xs)), ".gz")
+        else:
+            self._save("saveAsTextFile", path, overwrite, _text)
+
+    def saveAsPickleFile(self, path: PathLike, batchSize: int = 10, overwrite: bool = False) -> None:
+        self._save("saveAsPickleFile", path, overwrite, pickle_files.encode)
+
+    def _save(self, name: str, path: PathLike, overwrite: bool, encode: Function, suffix: str = "") -> None:
+        output = OutputFolder(parse_path("path", path), overwrite)
+        self._refuse_to_replace_input(output)
+        with signals.caught():
+            try:
+                output.prepare()
+                self._run_numbered(name, lambda at, xs: part_files.write(output, f"part-{at:05}{suffix}", encode(xs)))
+                output.publish()
+            finally:
+                output.discard()
+
+
+def _one(results: list[Any], action: str) -> Any:
+    if not results:
+        raise BadValue(f"cannot take the {action} of an empty dataset")
+    return results[0]
+
+
+def _text(records: Iterable[Any]) -> Iterator[Any]:
+    for run in lines.texts(records):
+        yield columns.text_of(lines.utf8(["\n".join(run) + "\n"]))[0]
+
+
+def _gzipped(pieces: Iterable[Any]) -> Iterator[bytes]:
+    compressor = zlib.compressobj(wbits=31)
+    yield from map(compressor.compress, pieces)
+    yield compressor.flush()
