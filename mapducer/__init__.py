@@ -7,6 +7,10 @@ from mapducer.base.errors import JobInterrupted, MapducerError, TaskError, Usage
 from mapducer.cluster import exits
 
 if TYPE_CHECKING:
+    from mapducer.api.dataset.context import Context
+    from mapducer.api.dataset.rdd import RDD
+    from mapducer.api.dataset.shared import AccumulatorParam
+    from mapducer.api.flow.call import run_flow
     from mapducer.api.function.call import mapducer
     from mapducer.api.streaming.call import stream
     from mapducer.cli.flags import job_parser
@@ -16,7 +20,10 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "RDD",
+    "AccumulatorParam",
     "Batch",
+    "Context",
     "JobInterrupted",
     "MapducerError",
     "Report",
@@ -25,16 +32,21 @@ __all__ = [
     "counter",
     "job_parser",
     "mapducer",
+    "run_flow",
     "stream",
 ]
 
 # Loaded on first use, so that importing the package starts no MPI and loads no heavy library.
 _HOMES = {
+    "AccumulatorParam": "api.dataset.shared",
+    "Context": "api.dataset.context",
+    "RDD": "api.dataset.rdd",
     "Batch": "engine.batches",
     "Report": "engine.report",
     "counter": "engine.tally",
     "job_parser": "cli.flags",
     "mapducer": "api.function.call",
+    "run_flow": "api.flow.call",
     "stream": "api.streaming.call",
 }
 

@@ -2,6 +2,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 from launchers import Launcher
 
+pytest_plugins = ["flow_fixtures"]
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )

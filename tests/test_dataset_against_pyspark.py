@@ -84,7 +84,8 @@ p.collectAsMap(), list(n.toLocalIterator()), n.count(), dict(p.countByKey()), di
 n.countByValue()[99]
 n.reduce(add), n.treeReduce(max), n.fold(1, add), raises(lambda: empty.reduce(add)), raises(empty.first)
 n.aggregate("", lambda a, x: a + str(x), add), n.aggregate(1, add, add), n.treeAggregate(1, add, add)
-n.sum(), n.min(), n.max(), n.min(lambda x: -x), n.max(key=str), empty.sum(), m.filter(lambda x: 0).mean(), repr(m.filter(lambda x: 0).variance())
+n.sum(), n.min(), n.max(), n.min(lambda x: -x), n.max(key=str), empty.sum(), m.filter(lambda x: 0).mean()
+repr(m.filter(lambda x: 0).variance())
 round(n.mean(), 9), round(n.variance(), 9), round(float(n.stdev()), 9)
 n.histogram(2), n.histogram(3), n.histogram(1), n.histogram([0, 3, 8]), n.histogram((2, 4, 6))
 sc.parallelize([2, 2, None]).histogram(4)

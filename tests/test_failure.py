@@ -116,6 +116,12 @@ def test_the_script_dies_on_one_rank_outside_a_call(mpi, calls_before, fault):
     assert not os.path.exists("out")
 
 
+def test_the_script_dies_on_one_rank_before_mpi_is_up(mpi):
+    write_files(2)
+    run = mpi.call(3, lambda: raises() if my_rank() == 1 else mapducer(words, add, "in", "out")).fail(timeout=60)
+    assert run.err.count("ValueError: my own fault") == 1
+
+
 @pytest.mark.parametrize("item", [None, ["ab"], [("a", 1, 2)], [5], "ab", [b"ab"], [{"a": 1, "b": 2}]], ids=repr)
 def test_a_mapper_that_gives_no_pairs_is_told_the_file_and_the_item(item):
     write_files(1)

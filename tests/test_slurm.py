@@ -74,8 +74,8 @@ def test_plain_srun_with_a_mismatched_mpi_is_refused(slurm):
 
 
 def test_doctor_sees_the_allocations_memory(slurm):
-    done = slurm("srun", "--mpi=pmi2", "-n", 2, "--mem-per-cpu=512", "mapducer", "doctor")
-    assert "256.0 MiB a rank, from SLURM_MEM_PER_CPU" in done.stdout
+    slurm("sbatch", "--wait", "-n", 2, "--mem-per-cpu=512", "--wrap", "srun --mpi=pmi2 mapducer doctor")
+    assert "256.0 MiB a rank, from SLURM_MEM_PER_CPU" in log()
 
 
 def test_requeue_resumes_and_is_bounded(slurm):

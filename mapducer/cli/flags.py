@@ -23,17 +23,24 @@ def add_job_flags(parser: argparse.ArgumentParser) -> None:
         help="a lookup file that makes a checkpoint stale if it changes",
     )
     add("--retries", metavar="N", type=int, help="rerun a failed task up to N times")
-    add("--report", metavar="PATH", help="save the report as .json or .html")
-    add("--no-progress", dest="progress", action="store_false", help="print no progress and no summary")
     add("--overwrite", action="store_true", help="replace an earlier result")
     add("--usedb", action="store_true", help="keep all intermediate data in LMDB")
+    add_report_flags(parser)
+
+
+def add_report_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--report", metavar="PATH", help="save the report as .json or .html")
+    parser.add_argument("--no-progress", dest="progress", action="store_false", help="print no progress or summary")
+
+
+def add_memory_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--memory", metavar="SIZE", help="budget for each rank, such as 256m")
+    parser.add_argument("--scratch", metavar="DIR", help="where to spill")
 
 
 def add_rank_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("-n", "--numkids", metavar="N", type=int, help="working ranks (default: all launched, or one a core)")
-    add("--memory", metavar="SIZE", help="budget for each rank, such as 256m")
-    add("--scratch", metavar="DIR", help="where to spill")
+    parser.add_argument("-n", "--numkids", metavar="N", type=int, help="working ranks (default: all, or one a core)")
+    add_memory_flags(parser)
 
 
 def job_parser(description: str | None) -> argparse.ArgumentParser:

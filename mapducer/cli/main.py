@@ -5,7 +5,7 @@ import sys
 
 from mapducer import __version__
 from mapducer.base.errors import MapducerError
-from mapducer.cli import doctor_command, run_command, stream_command
+from mapducer.cli import doctor_command, flow_command, run_command, stream_command
 from mapducer.cluster import exits
 
 
@@ -16,7 +16,7 @@ def main() -> None:
     )
     parser.add_argument("--version", action="version", version=f"mapducer {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (run_command, stream_command, doctor_command):
+    for command in (run_command, stream_command, flow_command, doctor_command):
         command.register(commands)
     options = vars(parser.parse_args())
     try:

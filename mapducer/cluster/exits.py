@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import signal
 import sys
 import time
 from types import TracebackType
@@ -40,6 +41,11 @@ def watch() -> None:
             usual_hook(kind, error, trace)
             if mpi := _running_mpi():
                 mpi.abort(1)
+            launcher = environment.launcher()
+            if launcher and "MPICH" in launcher.name and launcher.size != 1 and "mpi4py.MPI" not in sys.modules:
+                # Other ranks may be waiting for this one to start MPI, and only a death by signal ends them.
+                sys.stdout.flush()
+                os.kill(os.getpid(), signal.SIGKILL)
 
     sys.excepthook = hook
     atexit.register(_leave)
@@ -71,17 +77,16 @@ def join_call(comm: Any) -> None:
         raise error
 
 
-def end_script(driver_pid: int | None) -> NoReturn:
+def end_script() -> NoReturn:
     """End this rank without unwinding, so that no `finally` or `except` of the driver's script runs here."""
+    import ctypes
+
     atexit._run_exitfuncs()
     sys.stdout.flush()
     _running_mpi().finalize()
-    # MPICH's mpiexec can lose the status of a rank that exits after its neighbours, so let the driver go first.
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while driver_pid and os.path.exists(f"/proc/{driver_pid}/cwd") and time.monotonic() < deadline:
-        time.sleep(0.005)
-    time.sleep(0.02)
-    os._exit(0)
+    # Not os._exit: MPICH signs off from its launcher in a C exit handler, and else the driver is killed.
+    ctypes.PyDLL(None).exit(0)
+    raise AssertionError
 
 
 def _running_mpi() -> Any:

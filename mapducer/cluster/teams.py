@@ -5,8 +5,6 @@ and the calling process otherwise.
 """
 
 import atexit
-import os
-import socket
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -218,10 +216,9 @@ def team_for_driver() -> Team:
     if not isinstance(team, CollectiveTeam):
         return team
     driven = DrivenTeam(team.world)
-    host, pid = team.lead(lambda: (socket.gethostname(), os.getpid()))
     if driven.world.rank:
         driven.serve()
-        exits.end_script(pid if host == socket.gethostname() else None)
+        exits.end_script()
     _driven = driven
     atexit.register(driven.dismiss)
     return driven

@@ -1,0 +1,1 @@
+"""MySQL and Redis as sources and sinks of (key, value) rows."""

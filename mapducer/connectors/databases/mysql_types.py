@@ -1,0 +1,57 @@
+"""Choosing column types that lose nothing of a result."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+from mapducer.base.errors import UsageError
+
+LONGEST_INDEXED = 768  # characters of utf8mb4 in InnoDB's 3072-byte index entry
+
+
+@dataclass
+class Extent:
+    """What a column must hold."""
+
+    kinds: set[type] = field(default_factory=set)
+    length: int = 0  # of the longest string
+    biggest: int = 0  # the greatest whole part of an exact number
+    scale: int = 0
+
+    @staticmethod
+    def of(values: Sequence[Any]) -> "Extent":
+        extent = Extent()
+        for kind in set(map(type, values)):
+            alike: list[Any] = [value for value in values if type(value) is kind]
+            extent.kinds.add(next(base for base in (int, float, Decimal, str, bytes, kind) if issubclass(kind, base)))
+            if issubclass(kind, str | bytes):
+                extent.length = max(extent.length, *map(len, alike))
+            elif issubclass(kind, float | Decimal) and not all(map(math.isfinite, alike)):
+                raise UsageError("a result is NaN or infinite, which MySQL cannot store; give None in its place")
+            if kind in (int, Decimal):
+                extent.biggest = max(extent.biggest, int(max(alike)), -int(min(alike)))
+            if kind is Decimal:
+                extent.scale = max(0, *(-value.as_tuple().exponent for value in alike))
+        return extent
+
+    def __or__(self, other: "Extent") -> "Extent":
+        sizes = map(max, (self.length, self.biggest, self.scale), (other.length, other.biggest, other.scale))
+        return Extent(self.kinds | other.kinds, *sizes)
+
+    def number_type(self) -> str | None:
+        kinds = self.kinds - {type(None)}
+        if kinds <= {int} and self.biggest < 2**63:
+            return "BIGINT"
+        if kinds <= {int, float} and self.biggest <= 2**53:
+            return "DOUBLE"
+        if kinds <= {int, Decimal} and self.scale <= 30 and len(str(self.biggest)) + self.scale <= 65:
+            return f"DECIMAL(65, {self.scale})"
+        return None
+
+    def text_type(self, collation: str, indexed: bool) -> str:
+        short = indexed and self.length <= LONGEST_INDEXED
+        if bytes in self.kinds:
+            return f"VARBINARY({4 * LONGEST_INDEXED})" if short else "LONGBLOB"
+        return f"{f'VARCHAR({LONGEST_INDEXED})' if short else 'LONGTEXT'} CHARACTER SET utf8mb4 COLLATE {collation}"

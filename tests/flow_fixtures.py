@@ -1,0 +1,93 @@
+"""Servers for the flow tests, and independent clients to look at them with."""
+
+import copy
+
+import pymysql
+import pytest
+import redis
+from servers import PASSWORD, mariadb, redis_server
+
+
+class Sql:
+    def __init__(self, block):
+        self.block = block | {"database": "flows"}
+        self._link = pymysql.connect(**block | {"password": PASSWORD.encode()}, autocommit=True)
+        self("DROP DATABASE IF EXISTS flows", "CREATE DATABASE flows CHARACTER SET utf8mb4", "USE flows")
+
+    def __call__(self, *statements):
+        with self._link.cursor() as cursor:
+            for statement in statements:
+                cursor.execute(statement)
+            return list(cursor.fetchall())
+
+    def fill(self, rows, key="VARCHAR(2000)", value="BIGINT", number="id BIGINT PRIMARY KEY AUTO_INCREMENT"):
+        """Rows are (key, value) or (id, key, value)."""
+        self("DROP TABLE IF EXISTS events", f"CREATE TABLE events ({number}, biz_key {key}, metric {value})")
+        with self._link.cursor() as cursor:
+            rows = [row if len(row) == 3 else (None, *row) for row in rows]
+            cursor.executemany("INSERT INTO events VALUES (%s, %s, %s)", rows)
+
+    def result(self):
+        rows = self("SELECT biz_key, metric_sum FROM totals")
+        assert len(dict(rows)) == len(rows)
+        return dict(rows)
+
+    def tables(self):
+        return sorted(name for (name,) in self("SHOW TABLES"))
+
+    def source(self, **config):
+        return {"db": copy.deepcopy(self.block), "config": {"table": "events"} | config}
+
+    def sink(self, **config):
+        return {"db": copy.deepcopy(self.block), "config": {"targettable": "totals", "replace": True} | config}
+
+
+class Store:
+    def __init__(self, block):
+        self.block = block
+        self.client = redis.Redis(**block, decode_responses=True)
+        self.client.flushall()
+
+    def fill(self, rows):
+        with self.client.pipeline(transaction=False) as pipeline:
+            for number, (key, value) in enumerate(rows):
+                pipeline.hset(f"event:{number}", mapping={"biz_key": key, "metric": value})
+            pipeline.execute()
+
+    def result(self, prefix="mr:result:"):
+        names = [name for name in self.client.scan_iter(count=5000) if name.startswith(prefix)]
+        return {name.removeprefix(prefix): self.client.hget(name, "metric_sum") for name in names}
+
+    def source(self, **config):
+        return {"type": "redis", "redis": dict(self.block), "redis_config": config}
+
+    def sink(self, **config):
+        return self.source(**{"replace": True} | config)
+
+
+def flow(source, sink, builtin="sum", workers=1, **transform):
+    transform = {"builtin": builtin, "workers": workers} | transform
+    return {"version": "v1", "source": source, "transform": transform, "sink": sink}
+
+
+@pytest.fixture(scope="session")
+def mariadb_block(tmp_path_factory):
+    # A lax server, with small packets: flows must not lean on its settings.
+    with mariadb(tmp_path_factory.mktemp("mariadb"), "--sql-mode=", "--max-allowed-packet=2M") as block:
+        yield block
+
+
+@pytest.fixture(scope="session")
+def redis_block(tmp_path_factory):
+    with redis_server(tmp_path_factory.mktemp("redis")) as block:
+        yield block
+
+
+@pytest.fixture
+def sql(mariadb_block):
+    return Sql(mariadb_block)
+
+
+@pytest.fixture
+def store(redis_block):
+    return Store(redis_block)

@@ -1,0 +1,445 @@
+import itertools
+import json
+import os
+import random
+import re
+import signal
+import socket
+from collections import Counter
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+from flow_fixtures import Sql, flow
+from launchers import MAPDUCER, ROOT, wait_for
+from servers import PASSWORD, free_port, mariadb
+
+from mapducer import MapducerError, run_flow
+from mapducer.api.flow import config, plan, validation
+from mapducer.connectors.databases import mysql, redis
+
+pytestmark = pytest.mark.xdist_group("databases")
+
+AWKWARD = [
+    "a",
+    "A",
+    "á",
+    "a ",
+    "New York",
+    "room 12",
+    "tab\there",
+    'it\'s "x"\\',
+    "😀",
+    "",
+    "100%",
+    "nul\0\n",
+    "007",
+    "7",
+]
+EXACT_KEY = "biz_key COLLATE utf8mb4_nopad_bin"
+
+
+def differences(document):
+    loaded = config.load(document)
+    return list(validation.differences(plan.source_of(loaded), plan.recipe_of(loaded), plan.sink_of(loaded)))
+
+
+def run(document):
+    report = run_flow(document)
+    assert differences(document) == []
+    return report
+
+
+def command(launcher, action, document, *flags):
+    Path("flow.json").write_text(json.dumps(document))
+    return launcher.start(3, *MAPDUCER, "flow", action, "flow.json", *flags)
+
+
+@pytest.mark.parametrize("sink", ["sql", "store"])
+@pytest.mark.parametrize("source", ["sql", "store"])
+def test_the_four_pairings_keep_every_key_apart(either, request, source, sink):
+    source, sink = map(request.getfixturevalue, (source, sink))
+    source.fill([(key, number) for number, key in enumerate(AWKWARD)] * 3)
+    document = flow(source.source(), sink.sink(), workers=3, reducers=5, in_ram=False)
+    assert command(either, "run", document).succeed().out == "flow done\n"
+    assert {key: int(total) for key, total in sink.result().items()} == {key: 3 * n for n, key in enumerate(AWKWARD)}
+    assert differences(document) == []
+
+
+def test_across_two_servers(sql, mpi, tmp_path_factory):
+    sql.fill([("a", 1), ("a", 2)])
+    with mariadb(tmp_path_factory.mktemp("other")) as block:
+        other = Sql(block)
+        command(mpi, "run", flow(sql.source(parallel=2), other.sink(targettable="events"), workers=0)).succeed()
+        assert other("SELECT * FROM events") == [("a", 3)]
+
+
+BY_SQL = {
+    "count": "COUNT(*)",
+    "sum": "SUM(metric)",
+    "min": "MIN(metric)",
+    "max": "MAX(metric)",
+    "mean": "AVG(metric)",
+    "minmax:": "MAX(metric)",
+    "minmax:min": "MIN(metric)",
+    "min_max:range": "MAX(metric) - MIN(metric)",
+    "minmax:both": "MIN(metric), MAX(metric)",
+    "topN": None,
+    "top": None,
+}
+
+
+@pytest.mark.parametrize("kind", ["BIGINT", "DECIMAL(12,2)", "DECIMAL(50,9)", "DOUBLE"])
+@pytest.mark.parametrize("name", BY_SQL)
+def test_builtins_give_sqls_answer(sql, name, kind):
+    draw = random.Random(name)
+    scale = {"BIGINT": 2**50, "DECIMAL(50,9)": Decimal("1e25") / 7, "DOUBLE": 0.125}.get(kind, Decimal("0.01"))
+    keys = [*AWKWARD, None]
+    rows = [(draw.choice(keys), draw.choice([None, *range(-4, 900, 50)])) for _ in range(400)]
+    sql.fill([(key, value and value * scale) for key, value in [*rows, ("only null", None), ("one", 1)]], value=kind)
+    builtin, _, mode = name.partition(":")
+    params = {"MYSQL_MINMAX_MODE": mode, "MYSQL_TOPN_N": "2"}
+    run(flow(sql.source(shards=3), sql.sink(), builtin, 2 if kind == "BIGINT" else 1, params=params))
+    found = {key: values for key, *values in sql("SELECT * FROM totals")}
+    if BY_SQL[name]:
+        wanted = {key: values for key, *values in sql(f"SELECT {EXACT_KEY}, {BY_SQL[name]} FROM events GROUP BY 1")}
+    else:
+        places = f"ROW_NUMBER() OVER (PARTITION BY {EXACT_KEY} ORDER BY metric DESC)"
+        wanted = {"only null": None}
+        for key, value in sql(
+            f"SELECT k, metric FROM (SELECT {EXACT_KEY} k, metric, {places} place FROM events) r "
+            "WHERE place <= 2 AND metric IS NOT NULL ORDER BY place"
+        ):
+            wanted.setdefault(key, []).append(value)
+        wanted = {key: [values and (values if name == "top" else values[-1])] for key, values in wanted.items()}
+    if name == "top":
+        parse = float if kind == "DOUBLE" else Decimal
+        found = {key: [text and json.loads(text, parse_float=parse)] for key, (text,) in found.items()}
+    if name == "mean":
+        found = {key: [mean and pytest.approx(float(mean), rel=1e-14, abs=1e-6)] for key, (mean,) in found.items()}
+        wanted = {key: [mean and float(mean)] for key, (mean,) in wanted.items()}
+    assert found == wanted
+
+
+@pytest.mark.parametrize(
+    ("kind", "keys"),
+    [
+        ("BIGINT UNSIGNED", [0, 2**63 - 1, None]),
+        ("INT(5) ZEROFILL NOT NULL", [1, 10]),
+        ("VARBINARY(9)", [b"\xff\xfe", b"\x00", b"", None]),
+        ("VARCHAR(9) CHARACTER SET latin1 NOT NULL", ["ÿþ", "é"]),
+        ("VARCHAR(9) CHARACTER SET utf16", ["😀", "a"]),
+        ("MEDIUMTEXT", ["x" * 100_000 + "a", "x" * 100_000 + "b"]),
+        ("DATE", ["2020-02-29", None]),
+    ],
+)
+def test_key_types(sql, kind, keys):
+    sql.fill([(key, 0.1) for key in keys] * 20, key=kind, value="FLOAT")
+    for replace in (True, True, False):
+        run(flow(sql.source(shards=1), sql.sink(replace=replace)))
+        assert sql.result() == dict.fromkeys(keys, sql("SELECT 20 * (metric + 0e0) FROM events LIMIT 1")[0][0])
+
+
+@pytest.mark.parametrize("where", ["metric = 1 OR metric = 2", "biz_key LIKE 'k%' AND metric % 3 > 0 -- note"])
+def test_where_gives_each_row_once(sql, where):
+    sql.fill([("k", number % 3) for number in range(300)])
+    run(flow(sql.source(where=where), sql.sink(), "count"))
+    assert sql.result() == {"k": 200}
+
+
+@pytest.mark.parametrize(
+    ("column", "ids"),
+    [
+        ("id BIGINT PRIMARY KEY", [-(2**63), -5, 0, 7, 10**15, 2**63 - 1]),
+        ("id BIGINT UNSIGNED PRIMARY KEY", [0, 2**64 - 1]),
+        ("id INT, KEY (id)", [None, None, 3, *[5] * 2000]),
+        ("id INT, KEY (id)", [None]),
+        ("id INT", [1, 2, None]),
+        ("id DECIMAL(5,2) PRIMARY KEY", [0.5, 1.5, 1.75]),
+        ("id VARCHAR(9) PRIMARY KEY", ["x", "10", "9"]),
+        ("id INT PRIMARY KEY", range(5000)),
+    ],
+)
+def test_any_split_column_gives_each_row_once(sql, column, ids):
+    key = "k" * 1500  # so that pages overflow the server's packets
+    sql.fill([(number, key, 1) for number in ids], number=column)
+    assert run(flow(sql.source(shards=2), sql.sink())).records_in == len(ids)
+    assert sql.result() == {key: len(ids)}
+
+
+def test_names_are_only_names(sql):
+    sql("CREATE TABLE `a``; DROP TABLE x; %s` (`i d` INT PRIMARY KEY, `select` TEXT, `%` INT)")
+    sql("INSERT INTO `a``; DROP TABLE x; %s` VALUES (1, 'k', 5)")
+    source = sql.source(table="a`; DROP TABLE x; %s", pkcolumn="i d", keycolumn="select", valcolumn="%")
+    for replace in (True, False):
+        run(flow(source, sql.sink(targettable="t`%d", keycolumn="k`%s", valcolumn="from", replace=replace)))
+    assert sql("SELECT * FROM `t``%d`") == [("k", 5)]
+
+
+@pytest.mark.parametrize("sink", ["sql", "store"])
+def test_replace_and_merge_are_safe_to_rerun(request, sql, sink):
+    sink = request.getfixturevalue(sink)
+    for rows, replace, wanted in [
+        ([], True, {}),
+        ([("a", 1), ("b", 2)], False, {"a": 1, "b": 2}),
+        ([("b", 3), ("B", 4)], False, {"a": 1, "b": 3, "B": 4}),
+        ([("b", 5)], True, {"b": 5}),
+        ([], True, {}),
+    ]:
+        sql.fill(rows)
+        for _ in range(2):
+            run(flow(sql.source(), sink.sink(replace=replace)))
+            assert {key: int(total) for key, total in sink.result().items()} == wanted
+
+
+def test_an_existing_target_keeps_its_indexes_triggers_and_other_columns(sql):
+    sql.fill([("a", 1), ("b", 2)])
+    sql(
+        "CREATE TABLE totals (biz_key VARCHAR(9) PRIMARY KEY, metric_sum INT, note TEXT, KEY by_sum (metric_sum))",
+        "INSERT INTO totals VALUES ('a', 9, 'mine')",
+        "CREATE TABLE audit (k TEXT)",
+        "CREATE TRIGGER watch AFTER INSERT ON totals FOR EACH ROW INSERT INTO audit VALUES (NEW.biz_key)",
+    )
+    before = sql("SHOW CREATE TABLE totals")
+    run(flow(sql.source(), sql.sink(replace=False)))
+    assert sql("SELECT * FROM totals ORDER BY 1") == [("a", 1, "mine"), ("b", 2, None)]
+    run(flow(sql.source(), sql.sink()))
+    assert sorted(sql("SELECT * FROM audit")) == [("a",), ("b",), ("b",)]
+    assert sql("SHOW CREATE TABLE totals") == before
+
+
+@pytest.mark.parametrize("replace", [True, False])
+@pytest.mark.parametrize(
+    ("key", "value", "rows"),
+    [
+        ("VARCHAR(9) PRIMARY KEY", "INT", [("a", 1), ("A", 1)]),
+        ("VARCHAR(9) COLLATE utf8mb4_bin PRIMARY KEY", "INT", [("a", 1), ("a ", 1)]),
+        ("VARCHAR(2)", "INT", [("long", 1)]),
+        ("CHAR(2)", "INT", [("a ", 1)]),
+        ("VARCHAR(9) CHARACTER SET latin1", "INT", [("😀", 1)]),
+        ("VARCHAR(9) NOT NULL", "INT", [(None, 1)]),
+        ("INT", "INT", [("007", 1)]),
+        ("VARCHAR(9)", "TINYINT", [("a", 999)]),
+        ("VARCHAR(9)", "BIGINT", [("a", Decimal("1.5"))]),
+        ("VARCHAR(9)", "DOUBLE", [("a", 2**53 + 1)]),
+    ],
+)
+def test_a_target_that_would_lose_something_is_left_as_it_was(sql, key, value, rows, replace):
+    sql.fill(rows, value="DECIMAL(9,1)" if isinstance(rows[0][1], Decimal) else "BIGINT")
+    sql(f"CREATE TABLE totals (biz_key {key}, metric_sum {value})", "INSERT INTO totals VALUES ('1', 1)")
+    before = sql.result()
+    with pytest.raises(MapducerError, match="left as it was"):
+        run_flow(flow(sql.source(), sql.sink(replace=replace)))
+    assert (sql.result(), sql.tables()) == (before, ["events", "totals"])
+
+
+@pytest.mark.parametrize(
+    ("setup", "config", "message"),
+    [
+        ("DO 0", {"targettable": "events", "valcolumn": "metric"}, "both the source and the target"),
+        ("CREATE TABLE totals (biz_key TEXT, metric_sum INT) ENGINE=MyISAM", {}, "not transactional"),
+        ("CREATE VIEW totals AS SELECT biz_key, metric metric_sum FROM events", {}, r"not transactional \(a view"),
+        ("CREATE TABLE totals (biz_key TEXT, other INT)", {}, "no column 'metric_sum'; set valcolumn"),
+    ],
+)
+def test_unsafe_targets_are_refused(sql, setup, config, message):
+    sql.fill([("a", 1), ("a", 1)])
+    sql(setup)
+    sink = sql.sink(**config)
+    sink["db"]["host"] = "localhost"
+    with pytest.raises(MapducerError, match=message):
+        run_flow(flow(sql.source(), sink))
+    assert sql("SELECT COUNT(*) FROM events") == [(2,)]
+
+
+def sabotage(owner, methods, step, harm, patch=setattr):
+    """Do harm just before the `step`th call to one of the methods."""
+    steps = itertools.count()
+
+    def wrap(real):
+        def wrapper(self, *arguments):
+            if next(steps) == step:
+                harm(self)
+            return real(self, *arguments)
+
+        return wrapper
+
+    for name in methods:
+        patch(owner, name, wrap(getattr(owner, name)))
+
+
+def die(_):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def cut_the_line(connection):
+    connection._link._sock.shutdown(socket.SHUT_RDWR)
+
+
+@pytest.mark.parametrize("harm", [die, cut_the_line])
+@pytest.mark.parametrize(("old", "replace"), [(None, True), ({"a": 0, "z": 0}, True), ({"a": 0, "z": 0}, False)])
+def test_a_fault_at_each_step_of_publishing_leaves_the_old_or_the_new_table(sql, kids, monkeypatch, old, replace, harm):
+    sql.fill([("a", 1), ("b", 2), ("c", 3)])
+    document = flow(sql.source(shards=1), sql.sink(replace=replace, batchsize=2))
+    new = ({} if replace else old) | {"a": 1, "b": 2, "c": 3}
+    states = []
+    for step in itertools.count(8):  # the first statements only read
+        sql("DROP TABLE IF EXISTS totals")
+        if old:
+            sql("CREATE TABLE totals (biz_key TEXT, metric_sum INT)", "INSERT INTO totals VALUES ('a', 0), ('z', 0)")
+        arguments = mysql.Connection, ["run", "insert"], step, harm
+        if harm is die:
+            failed = kids.call(1, lambda a=arguments: (sabotage(*a), run_flow(document))).finish().returncode
+        else:
+            with monkeypatch.context() as patch:
+                sabotage(*arguments, patch.setattr)
+                try:
+                    failed = not run_flow(document)
+                except MapducerError as error:
+                    failed = "MySQL at" in str(error)
+        states.append(sql.result() if "totals" in sql.tables() else None)
+        if not failed:
+            break
+    assert [state for state, _ in itertools.groupby(states)] == [old, new]
+    assert len(states) > 8
+    wait_for(lambda: run(document) and sql.tables() == ["events", "totals"])
+
+
+def test_a_kill_at_each_step_of_writing_to_redis_never_loses_a_key(sql, store, kids):
+    sql.fill([(f"k{number}", 1) for number in range(3)])
+    document = flow(sql.source(), store.sink())
+    for step in itertools.count(0, 2):
+        store.client.flushall()
+        for key in ("k0", "stale"):
+            store.client.hset(f"mr:result:{key}", "metric_sum", "old")
+        script = lambda s=step: (sabotage(redis.Connection, ["run_all"], s, die), run_flow(document))  # noqa: E731
+        finished = kids.call(1, script).finish().returncode == 0
+        found = store.result()
+        assert "k0" in found
+        assert "stale" in found or found == {"k0": "1", "k1": "1", "k2": "1"}
+        if finished:
+            break
+    assert "stale" not in found
+
+
+def test_a_repeated_scan_other_types_and_pattern_characters(store, monkeypatch):
+    store.fill([("a", 1), ("a", "2.50"), ("b", -3)])
+    store.client.set("event:text", "x")
+    store.client.hset("event:keyless", "metric", 7)
+    store.client.hset("event:valueless", "biz_key", "c")
+    store.client.set("r*[x]?\\:a", "was not a hash")
+    store.client.set("r-x-:unrelated", "keep")
+    scan = redis.Connection.scan
+    monkeypatch.setattr(redis.Connection, "scan", lambda *arguments: [*scan(*arguments), [], *scan(*arguments)])
+    report = run(flow(store.source(scan_count=2), store.sink(key_prefix="r*[x]?\\:")))
+    assert store.result("r*[x]?\\:") == {"a": "3.50", "b": "-3", "event:keyless": "7", "c": "\\N"}
+    assert (report.records_in, report.records_skipped) == (5, 1)
+    assert store.client.get("r-x-:unrelated") == "keep"
+
+
+@pytest.mark.parametrize(
+    ("source", "sink", "message"),
+    [
+        ({"key_field": "typo"}, {}, "has the field 'typo'; check key_field"),
+        ({"val_field": "typo"}, {}, "has the field 'typo'; check val_field"),
+        ({"val_field": "biz_key"}, {}, "'[ab]' is not a number"),
+        ({}, {"key_prefix": "event:sum:"}, "overlaps"),
+        ({}, {"key_prefix": "ev"}, "overlaps"),
+        ({}, {"key_prefix": ""}, "is empty"),
+        ({}, {"key_prefix": "taken:", "replace": False}, "is a string, not a hash"),
+    ],
+)
+def test_redis_refusals_write_nothing(store, source, sink, message):
+    store.fill([("a", 1), ("b", 1)])
+    store.client.set("taken:b", "x")
+    with pytest.raises(MapducerError, match=message):
+        run_flow(flow(store.source(**source), store.sink(**sink)))
+    assert store.client.dbsize() == 3
+
+
+def test_a_null_key_in_redis_is_never_merged(sql, store):
+    sql.fill([(None, 1), ("", 2)])
+    run(flow(sql.source(), store.sink()))
+    assert store.result() == {"\\N": "1", "": "2"}
+    sql.fill([(None, 1), ("\\N", 2)])
+    with pytest.raises(MapducerError, match="would both be written"):
+        run_flow(flow(sql.source(), store.sink()))
+
+
+PLUGIN = """
+import os
+FACTOR = int(os.environ["FACTOR"])
+def mapfunc(key, value):
+    for word in key.split():
+        yield word, value * FACTOR // value
+def reducefunc(key, values):
+    return str(sum(values))
+"""
+
+
+def test_a_plugin(sql, launcher):
+    sql.fill([("to be", 1), ("or not to be", 2)])
+    sql("CREATE TABLE totals (biz_key VARCHAR(9) PRIMARY KEY, metric_sum BIGINT)")
+    Path("plugin.py").write_text(PLUGIN)
+    document = flow(sql.source(), sql.sink(), "", 2, type="mapreduce", plugin_path="plugin.py", params={"FACTOR": "10"})
+    command(launcher, "run", document).succeed()
+    assert sql.result() == {"to": 20, "be": 20, "or": 10, "not": 10}
+    assert differences(document) == []
+    assert "FACTOR" not in os.environ
+    sql.fill([("zero", 0)])
+    assert re.search(r"(?s)key 'zero'.*plugin.py.*ZeroDivisionError", command(launcher, "run", document).fail().err)
+    assert len(sql.result()) == 4
+
+
+@pytest.mark.parametrize("change", [{"password": "wrong-hunter2"}, {"port": None}])
+@pytest.mark.parametrize(("end", "block"), [("sql", "db"), ("store", "redis")])
+def test_a_failed_connection_is_one_line_with_no_password(request, either, end, block, change):
+    end = request.getfixturevalue(end)
+    document = flow(end.source(), end.sink())
+    document["source"][block] |= {name: value or free_port() for name, value in change.items()}
+    (line,) = command(either, "run", document).fail().err.splitlines()
+    assert re.match(r"mapducer: (MySQL|Redis) at 127.0.0.1:\d+: .*; check ", line)
+    assert "hunter2" not in line
+    assert PASSWORD not in line
+
+
+@pytest.mark.parametrize(
+    ("params", "where", "message"),
+    [
+        ({"readTimeout": "200ms"}, "SLEEP(1) = 0", "timed out"),
+        ({"tls": "skip-verify"}, "", "TLS|SSL"),
+        ({}, "nope", "nope"),
+    ],
+)
+def test_driver_params_and_bad_sql(sql, params, where, message):
+    sql.fill([("a", 1)])
+    document = flow(sql.source(where=where), sql.sink())
+    document["source"]["db"]["params"] = params
+    with pytest.raises(MapducerError, match=message):
+        run_flow(document)
+
+
+@pytest.mark.parametrize("name", ["mysql_to_mysql", "mysql_to_redis", "redis_to_mysql", "redis_to_redis"])
+def test_the_commands_on_the_examples(sql, store, kids, name):
+    document = json.loads((ROOT / f"examples/flows/{name}.json").read_text())
+    for end in (document["source"], document["sink"]):
+        end |= {"db": sql.block, "redis": store.block}
+    if "plugin_path" in document["transform"]:
+        document["transform"]["plugin_path"] = str(ROOT / "examples/flows/median.py")
+    command(kids, "prepare", document, "--rows", 9).succeed()
+    assert "--overwrite" in command(kids, "prepare", document).fail().err
+    command(kids, "prepare", document, "--rows", 2500, "--keys", 50, "--overwrite").succeed()
+    assert re.search(r"'key_000\d\d': expected .*, found no row", command(kids, "validate", document).fail().err)
+    timings = command(kids, "benchmark", document).succeed().out
+    assert re.fullmatch(r"source .*\ntransform .*\nsink .*\ntotal .*\n2,500 rows, .* rows/s\n", timings)
+    assert command(kids, "validate", document).succeed().out == "validate pass\n"
+
+
+def test_validate_finds_wrong_and_extra_rows(sql):
+    sql.fill([("a", 1), ("b", 2**60)])
+    document = flow(sql.source(), sql.sink())
+    run(document)
+    sql("UPDATE totals SET metric_sum = metric_sum + 1 WHERE biz_key = 'b'", "INSERT INTO totals VALUES ('A', 1)")
+    assert Counter(differences(document)) == Counter(
+        [f"'b': expected {2**60}, found {2**60 + 1}", "'A': found 1, which is not in the result"]
+    )
