@@ -43,22 +43,26 @@ def add_rank_flags(parser: argparse.ArgumentParser) -> None:
     add_memory_flags(parser)
 
 
-def job_parser(description: str | None) -> argparse.ArgumentParser:
-    """A parser for a job script. `vars(parser.parse_args())` gives keyword arguments for `mapducer()`."""
+def job_parser(description: str | None, split: bool = True) -> argparse.ArgumentParser:
+    """A parser for a job script. `vars(parser.parse_args())` gives keyword arguments for `mapducer()`.
+
+    `split=False` leaves out --split, for a job whose records span lines.
+    """
     parser = argparse.ArgumentParser(
         description=description,
         argument_default=argparse.SUPPRESS,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    add_paths_and_flags(parser)
+    add_paths_and_flags(parser, split)
     return parser
 
 
-def add_paths_and_flags(parser: argparse.ArgumentParser) -> None:
+def add_paths_and_flags(parser: argparse.ArgumentParser, split: bool = True) -> None:
     parser.add_argument("inputdir", metavar="INPUT", nargs="+", help="a folder, a file or a glob")
     parser.add_argument("outputdir", metavar="OUTPUT", help="the folder for the parts")
     parser.add_argument("--sort", action="store_true", help="keys ascending within each part")
-    parser.add_argument("--split", metavar="SIZE", help="cut big plain files at line ends, such as 64m")
+    if split:
+        parser.add_argument("--split", metavar="SIZE", help="cut big plain files at line ends, such as 64m")
     parser.add_argument("--encoding", type=_encoding, help="of the input (default: utf-8; none for bytes)")
     add_rank_flags(parser)
     add_job_flags(parser)

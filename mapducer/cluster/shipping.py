@@ -6,7 +6,7 @@ import os
 import pickle
 import sys
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from types import CodeType, ModuleType
 from typing import Any
 from weakref import WeakSet
@@ -17,6 +17,8 @@ from mapducer.base.errors import MapducerError, UsageError, brief
 
 JOB_MODULE = "__job__"  # a file of functions, loaded by `load_script`
 
+_SCRIPTS = ("__main__", JOB_MODULE)
+_CACHED: Any = type(lru_cache(len))
 _own_classes: "WeakSet[type]" = WeakSet()
 
 
@@ -30,13 +32,19 @@ class _Tracer(cloudpickle.Pickler):  # type: ignore[misc]
         self.last = value
         if isinstance(value, CodeType):  # cloudpickle would drop the file's name from tracebacks
             return marshal.loads, (marshal.dumps(value, 2),)
+        if isinstance(value, _CACHED) and value.__module__ in _SCRIPTS:  # it would go by a name that kids lack
+            return _cached, (value.__wrapped__, value.cache_parameters())
         reduced = super().reducer_override(value)
         if not isinstance(value, type) or reduced is NotImplemented or len(reduced) < 6:
             return reduced
         _own_classes.add(value)
-        if value.__module__ in ("__main__", JOB_MODULE):
+        if value.__module__ in _SCRIPTS:
             self.script_classes.append(value)
         return *reduced[:5], partial(_fill_class, reduced[5])
+
+
+def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return lru_cache(**parameters)(function)
 
 
 def _fill_class(fill: Callable[[type, Any], None], kind: type, state: Any) -> None:

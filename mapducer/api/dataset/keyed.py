@@ -153,6 +153,10 @@ class Keyed(Narrow):
     def sortBy(self, keyfunc: Function, ascending: bool = True, numPartitions: Count = None) -> Self:
         return self.keyBy(keyfunc)._sorted("sortBy", ascending, numPartitions, keyed=False)
 
+    def sort(self, ascending: bool = True, numPartitions: Count = None) -> Self:
+        """Not in PySpark: `sortBy(lambda x: x)`, without holding each record twice."""
+        return self._as_keys()._sorted("sort", ascending, numPartitions, keyed=True).keys()
+
     def sortByKey(self, ascending: bool = True, numPartitions: Count = None, keyfunc: Function | None = None) -> Self:
         if keyfunc:
             return self.sortBy(lambda pair: keyfunc(pair[0]), ascending, numPartitions)
