@@ -39,23 +39,33 @@ def exact_repeats(texts):
     return set(digests.groupByKey().flatMap(lambda group: group[1][1:]).collect())
 
 
+def band_width(threshold):
+    """Documents meet if one band of their signatures is equal. Bands are as wide as still catches 99% of pairs."""
+    return next((rows for rows in (16, 8, 4, 2) if (1 - threshold**rows) ** (HASHES // rows) < 0.01), 1)
+
+
+def bands(place, text, width):
+    hashes = signature(text).tobytes()
+    size = len(hashes) * width // HASHES
+    return ((zlib.crc32(hashes[at : at + size], at), (place, hashes)) for at in range(0, len(hashes), size))
+
+
+def repeats(bucket, threshold):
+    kept = []
+    for place, packed in bucket:
+        hashes = np.frombuffer(packed, np.uint32)
+        if kept and (np.array(kept) == hashes).mean(axis=1).max() >= threshold:
+            yield place
+        else:
+            kept.append(hashes)
+
+
 def near_repeats(texts, threshold):
-    # Documents meet if one band of their signatures is equal. Bands are as wide as still catches 99% of pairs.
-    width = next((rows for rows in (16, 8, 4, 2) if (1 - threshold**rows) ** (HASHES // rows) < 0.01), 1)
-
-    def bands(doc):
-        hashes = signature(doc[1])
-        return ((zlib.crc32(band, at), (doc[0], hashes)) for at, band in enumerate(hashes.reshape(-1, width)))
-
-    def repeats(group):
-        kept = []
-        for place, hashes in group[1]:
-            if kept and (np.array(kept) == hashes).mean(axis=1).max() >= threshold:
-                yield place
-            else:
-                kept.append(hashes)
-
-    return set(texts.flatMap(bands).groupByKey().filter(lambda group: len(group[1]) > 1).flatMap(repeats).collect())
+    width = band_width(threshold)
+    buckets = texts.flatMap(lambda doc: bands(*doc, width)).groupByKey().values()
+    return set(
+        buckets.filter(lambda bucket: len(bucket) > 1).flatMap(lambda bucket: repeats(bucket, threshold)).collect()
+    )
 
 
 def main(inputs, output, field, near, overwrite, **options):
