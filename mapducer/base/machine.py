@@ -34,6 +34,14 @@ def usable_cores() -> int:
     return min([cores, *(math.ceil(int(quota) / int(period)) for quota, period in limits if quota.isdigit())])
 
 
+def thread_share(ranks_on_node: int) -> dict[str, str]:
+    """The variable that holds libraries' thread pools to a rank's share of the cores, unless the user set it."""
+    cores, present = usable_cores(), os.cpu_count() or 1
+    # Cores that are this rank's alone, as when a launcher has bound it, are not divided again.
+    share = cores if environment.launcher() and cores * ranks_on_node <= present else max(1, cores // ranks_on_node)
+    return {"OMP_NUM_THREADS": environment.variable("OMP_NUM_THREADS") or str(share)}
+
+
 def node_memory() -> tuple[int, str]:
     """The tightest limit on the memory that this node's ranks share, and its origin."""
     limits = [(psutil.virtual_memory().total, "RAM")]

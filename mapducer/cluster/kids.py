@@ -40,7 +40,7 @@ class Kids:
         return bool(self._processes)
 
     def _start(self, count: int) -> None:
-        threads = environment.variable("OMP_NUM_THREADS") or str(max(1, machine.usable_cores() // count))
+        variables = environment.for_child(**machine.thread_share(count))
         for rank in range(count):
             ours, theirs = socket.socketpair()
             ours.setblocking(True)  # whatever default timeout the script has set
@@ -51,7 +51,7 @@ class Kids:
                         [sys.executable, "-c", _START, str(theirs.fileno()), *map(str, sys.path)],
                         pass_fds=[theirs.fileno()],
                         stdin=subprocess.DEVNULL,
-                        env=environment.for_child(OMP_NUM_THREADS=threads),
+                        env=variables,
                     )
                 )
             send(ours, dumps((rank, count, sys.argv)))

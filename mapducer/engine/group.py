@@ -55,8 +55,8 @@ def pieces(worker: Worker, piles: Sequence[Pile], salt: int = 1) -> Iterator[Pie
                 suspects = np.flatnonzero(hashes == hot_hash)
                 codes = code_keys(columns.concat([hot_key, chunk.keys.take(suspects)])).codes
                 targets[suspects[codes[1:] == 0]] = count
-                for target, rows, block in chunk.scatter(targets):
-                    parts[target][side].add_block(block, rows)
+                for target, block in chunk.scatter(targets):
+                    parts[target][side].add(block)
                 worker.tick()
         for part in parts[:-1]:
             yield from pieces(worker, part, salt + 1)
@@ -105,7 +105,7 @@ def group_in_memory(sides: Sequence[Pairs], counted: bool = False) -> Iterator[G
         _count(keys, np.diff(ends))
     step = max(1, min(RUN_ROWS, RUN_BYTES * len(codes) // max(1, sum(side.nbytes for side in sides))))
     del sides, codes
-    cuts = np.unique(np.append(np.searchsorted(ends, np.arange(0, ends[-1], step)), len(keys))).tolist()
+    cuts = sorted({*np.searchsorted(ends, np.arange(0, ends[-1], step)).tolist(), len(keys)})
     for first, last in pairwise(cuts):
         lists = [_lists(values, side_bounds[first : last + 1]) for values, side_bounds in zip(ordered, bounds)]
         yield Groups(keys[first:last], lists)

@@ -32,15 +32,19 @@ class Words:
 
     def __init__(self, column: Column) -> None:
         data, bounds = columns.text_of(column)
-        padded = np.concatenate([data, np.zeros(8, np.uint8)])
-        self._words = np.ndarray(len(data) + 1, "<u8", padded, strides=(1,))
+        self.data = data = data if len(data) >= 8 else np.concatenate([data, np.zeros(8, np.uint8)])
+        self._words = np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
         self.starts = bounds[:-1].astype(np.intp)
         self.lengths = np.diff(bounds).astype(np.intp)
 
     def at(self, starts: Indices, left: Indices) -> Indices:
         """The words at `starts`, little-endian, with all but the first `left` bytes zeroed."""
-        words = self._words[starts]
-        words &= _WORD_MASKS.take(left, mode="clip")
+        last = len(self._words) - 1
+        words = self._words[np.minimum(starts, last)]
+        near_end = np.flatnonzero(starts > last)
+        words[near_end] >>= 8 * (starts[near_end] - last).view(np.uint64)
+        if len(left) and left.min() < 8:
+            words &= _WORD_MASKS.take(left, mode="clip")
         return words
 
 

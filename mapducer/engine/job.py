@@ -1,5 +1,6 @@
 """The life of a job, whichever door it came through: plan, prepare, work, publish, report."""
 
+import socket
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -7,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from mapducer.base import environment, machine
 from mapducer.base.errors import KidDied, notice
 from mapducer.cluster import signals
 from mapducer.cluster.teams import Team, team_for_call
@@ -101,11 +103,13 @@ def _work_until_done(team: Team, job: Job[Plan], body: Body[Plan]) -> Report:
 
 
 def _work(job: Job[Plan], body: Body[Plan], world: World) -> Report | None:
-    # Imported here, so that a process that only supervises kids never loads numpy and Arrow.
-    from mapducer.engine.journal import Journal
-    from mapducer.engine.worker import Worker
-
     with ExitStack() as cleanup:
+        hosts = world.allgather(socket.gethostname())
+        cleanup.enter_context(environment.extended(machine.thread_share(hosts.count(socket.gethostname()))))
+        # Imported only now: numpy sizes its thread pool as it loads, and a supervisor of kids never needs it.
+        from mapducer.engine.journal import Journal
+        from mapducer.engine.worker import Worker
+
         worker = Worker(world, job.settings)
         cleanup.callback(worker.close)
         journal = Journal(worker, job.checkpoint.folder if job.checkpoint else None)

@@ -17,7 +17,7 @@ from mapducer.cluster.world import dumps
 from mapducer.engine import tally
 from mapducer.engine.schedule import Task
 from mapducer.engine.worker import Worker
-from mapducer.storage.pairs import Pairs, rechunk
+from mapducer.storage.pairs import Block, Pairs, rechunk
 
 Produce = Callable[[Task], Iterable[Pairs]]
 
@@ -87,7 +87,7 @@ class Journal:
                     tally.current().absorb(pickle.loads(payload)[3])
                     tally.current().stats["tasks_resumed"] += 1
                     return
-                yield Pairs.from_block(payload)
+                yield Block(*pickle.loads(payload)).to_pairs()
                 self._worker.tick()
         raise MapducerError(f"the checkpoint file {place.log} changed while it was in use; run the job again")
 
@@ -97,7 +97,8 @@ class Journal:
         # Only what `produce` counts is saved: the consumer will count its share again on a replay.
         counted = tally.Tally()
         for chunk in tally.apart(counted, rechunk(produce(task), self._worker.budget.chunk)):
-            self._append(log, _BLOCK, chunk.to_block())
+            block = chunk.to_block()
+            self._append(log, _BLOCK, dumps((block.schema, block.rows, pickle.PickleBuffer(block.body))))
             yield chunk
         self._append(log, _SEAL, dumps((stage, task.number, start, counted)))
         log.flush()

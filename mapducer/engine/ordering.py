@@ -11,7 +11,9 @@ from mapducer.storage import columns
 from mapducer.storage.columns import BINARY, BOOL, FLOAT, INT, STRING, Column, Indices
 
 _FEW_TIES = 200  # below this a comparison sort beats another radix pass
-_DEEPEST = 256
+_MOST_PASSES = 16
+_LONGEST_SKIP = 256
+_SAMPLED_PAIRS = 32
 
 
 def order(keys: Column) -> Indices:
@@ -60,7 +62,7 @@ def splitters(sample: Column, count: int) -> Column:
     """Up to `count` - 1 distinct keys, ascending, that cut the sample evenly."""
     if not len(sample):
         return sample
-    picked = sample.take(order(sample)[np.unique(np.arange(1, count) * len(sample) // count)])
+    picked = sample.take(order(sample)[sorted({at * len(sample) // count for at in range(1, count)})])
     keys = columns.decode(picked)
     return picked.take(np.array([at for at in range(len(keys)) if not at or keys[at - 1] < keys[at]], np.intp))
 
@@ -92,37 +94,49 @@ def _order_text(keys: Column, landmarks: Indices | None = None) -> Indices:
     places = rows = np.arange(len(keys))  # the rows still tied with a neighbour, and where they stand
     starts, left = text.starts, text.lengths
     ties = np.zeros(len(keys), np.uint64)
-    depth = 0
-    while len(rows) > _FEW_TIES and depth < _DEEPEST:
-        words = text.at(starts, left).byteswap(inplace=True)
-        differences = (words[1:] ^ words[:-1]) * (ties[1:] == ties[:-1])
-        step = min((64 - int(np.bitwise_or.reduce(differences)).bit_length()) // 8, int(left.min()))
-        if step < 2:  # no shared prefix to skip
-            row_bits = (len(rows) - 1).bit_length()
-            step = min(7, (61 - row_bits - int(ties[-1]).bit_length()) // 8)
-            if not step:
-                break
-            # The count of real bytes puts "a" before "a\0", and tells when a key has ended.
-            packed = (
-                (ties << 8 * step | words >> 64 - 8 * step) << 3 | np.minimum(left, step).view(np.uint64)
-            ) << row_bits
-            packed |= np.arange(len(rows), dtype=np.uint64)
-            packed.sort()
-            moves = (packed & (1 << row_bits) - 1).view(np.int64)
-            packed >>= row_bits
-            result[places] = rows = rows[moves]
-            starts_group = np.concatenate([[True], packed[1:] != packed[:-1], [True]])
-            open_ties = ~(starts_group[:-1] & starts_group[1:]) & (packed & 7 == step)
-            if landmarks is not None:
-                group = np.cumsum(starts_group[:-1])
-                wanted = np.zeros(group[-1] + 1, bool)
-                wanted[group[landmarks[rows]]] = True
-                open_ties &= wanted[group]
-            kept = np.flatnonzero(open_ties)
-            ties = np.cumsum(starts_group[kept], dtype=np.uint64)
-            places, rows, moves = places[kept], rows[kept], moves[kept]
-            starts, left = starts[moves], left[moves]
-        starts, left, depth = starts + step, left - step, depth + step
+    for _ in range(_MOST_PASSES):
+        row_bits = (len(rows) - 1).bit_length()
+        step = min(7, (61 - row_bits - int(ties[-1]).bit_length()) // 8) if len(rows) > _FEW_TIES else 0
+        if not step:
+            break
+        if shared := _shared_prefix(text.data, starts, int(left.min()), ties):
+            starts, left = starts + shared, left - shared
+        packed = text.at(starts, left).byteswap(inplace=True)
+        packed >>= 64 - 8 * step
+        packed |= ties << 8 * step
+        packed <<= 3  # the count of real bytes puts "a" before "a\0", and tells when a key has ended
+        packed |= np.minimum(left, step).view(np.uint64)
+        packed <<= row_bits
+        packed |= np.arange(len(rows), dtype=np.uint64)
+        packed.sort()
+        moves = (packed & (1 << row_bits) - 1).view(np.int64)
+        packed >>= row_bits
+        result[places] = rows = rows[moves]
+        starts_group = np.concatenate([[True], packed[1:] != packed[:-1], [True]])
+        kept = np.flatnonzero(~(starts_group[:-1] & starts_group[1:]))
+        kept = kept[packed[kept] & 7 == step]
+        if landmarks is not None:
+            group = np.cumsum(starts_group[kept])
+            wanted = np.zeros(len(kept) + 1, bool)
+            wanted[group[landmarks[rows[kept]]]] = True
+            kept = kept[wanted[group]]
+        ties = np.cumsum(starts_group[kept], dtype=np.uint64)
+        places, rows, moves = places[kept], rows[kept], moves[kept]
+        starts, left = starts[moves] + step, left[moves] - step
     if len(rows):
         result[places] = rows[columns.compute("array_sort_indices", keys.take(rows)).to_numpy()]
     return result
+
+
+def _shared_prefix(data: Indices, starts: Indices, most: int, ties: Indices) -> int:
+    """How many bytes from `starts` every row shares with the rest of its tie group."""
+    sample = np.arange(0, len(starts) - 1, 1 + len(starts) // _SAMPLED_PAIRS)
+    sample = sample[ties[sample] == ties[sample + 1]]
+    span = np.arange(min(most, _LONGEST_SKIP))
+    differs = (data[starts[sample, None] + span] != data[starts[sample + 1, None] + span]).any(axis=0)
+    guess = int(np.append(differs, True).argmax())
+    if guess < 2:
+        return 0
+    prefixes = np.ndarray(len(data) - guess + 1, f"V{guess}", data, strides=(1,))[starts].view(np.uint8)
+    pair, place = np.divmod(np.flatnonzero(prefixes[guess:] != prefixes[:-guess]), guess)
+    return int(place[ties[pair] == ties[pair + 1]].min(initial=guess))

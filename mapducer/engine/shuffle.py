@@ -64,8 +64,8 @@ class Shuffle:
         """Take in all of a task's output or, if it raises, none."""
         try:
             for place, chunk in enumerate(rechunk(batches, self._worker.budget.chunk)):
-                for bucket, rows, block in chunk.scatter(self.router.buckets_of(chunk)):
-                    self._piles[bucket].add_block(block, rows, (task, place))
+                for bucket, block in chunk.scatter(self.router.buckets_of(chunk)):
+                    self._piles[bucket].add(block, (task, place))
         except Exception:
             for pile in self._piles.values():
                 pile.drop_task(task)
@@ -89,7 +89,7 @@ class Shuffle:
                 outgoing = defaultdict(list, {rank: buckets for rank, buckets in outgoing.items() if buckets})
                 for parcel in filter(None, world.alltoall(parcels)):
                     for bucket, block in pickle.loads(parcel):
-                        self._piles[bucket].add_block(*block)
+                        self._piles[bucket].add(*block)
 
     def _next_size(self, buckets: list[int]) -> int:
         """The size of the blocks that `_pack` would take next, up to a round's worth."""

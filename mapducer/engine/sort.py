@@ -6,6 +6,7 @@ import numpy as np
 
 from mapducer.base.units import MIB
 from mapducer.engine import ordering
+from mapducer.engine.hashing import mix, spread
 from mapducer.engine.worker import Worker
 from mapducer.storage import columns
 from mapducer.storage.columns import Column
@@ -18,27 +19,28 @@ _SAMPLED_BLOCKS = 256
 _SAMPLES_PER_PIECE = 32
 
 
-def sorted_pairs(worker: Worker, pile: Pile, descending: bool = False) -> Iterator[Pairs]:
-    """The pile's records by key. Equal keys stay in input order."""
+def sorted_pairs(worker: Worker, pile: Pile, descending: bool = False, consume: bool = False) -> Iterator[Pairs]:
+    """The pile's records by key. Equal keys stay in input order. With `consume` the pile may be emptied."""
     limit = min(worker.budget.bucket // 2, _QUICKEST_PIECE)
     if pile.weight <= limit or pile.rows == 1:
         yield from _sort_in_memory(worker, pile, descending)
         return
-    count = min(_MOST_PIECES, 2 + 4 * pile.weight // limit)
+    rows = pile.rows
+    count = min(_MOST_PIECES, 2 + 2 * pile.weight // limit)
     cuts = ordering.splitters(sample_keys(pile, count * _SAMPLES_PER_PIECE), count)
     pieces = [Pile(worker.spool) for _ in range(2 * len(cuts) + 1)]
     try:
-        for chunk in rechunk(pile, worker.budget.chunk):
-            for place, rows, block in chunk.scatter(ordering.locate(chunk.keys, cuts)):
-                pieces[place].add_block(block, rows)
+        for chunk in rechunk(pile.consume() if consume else pile, worker.budget.chunk):
+            for place, block in chunk.scatter(ordering.locate(chunk.keys, cuts)):
+                pieces[place].add(block)
             worker.tick()
         for place, piece in sorted(enumerate(pieces), reverse=descending):
             if place % 2:  # every key here equals one cut
                 yield from piece
-            elif piece.rows == pile.rows:  # keys with no total order, such as sets, may not split
+            elif piece.rows == rows:  # keys with no total order, such as sets, may not split
                 yield from _sort_in_memory(worker, piece, descending)
             else:
-                yield from sorted_pairs(worker, piece, descending)
+                yield from sorted_pairs(worker, piece, descending, consume=True)
             piece.free()
     finally:
         for piece in pieces:
@@ -61,11 +63,10 @@ def _sort_in_memory(worker: Worker, pile: Pile, descending: bool) -> Iterator[Pa
 
 def sample_keys(pile: Pile, count: int) -> Column:
     """About `count` keys, drawn evenly and the same each time."""
-    random = np.random.default_rng(pile.rows)
     entries = sorted(pile.entries)[:: 1 + len(pile.entries) // _SAMPLED_BLOCKS]
     rows = sum(entry.rows for entry in entries)
-    samples = [
-        pile.read(entry).keys.take(np.unique(random.integers(entry.rows, size=-(-count * entry.rows // rows))))
-        for entry in entries
-    ]
+    samples = []
+    for entry in entries:
+        draws = mix(np.arange(-(-count * entry.rows // rows), dtype=np.uint64) + np.uint64(hash(entry.tag) % 2**62))
+        samples.append(pile.read(entry).keys.take(sorted(set(spread(draws, entry.rows).tolist()))))
     return columns.concat(samples or [columns.encode([])])

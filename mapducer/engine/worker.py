@@ -16,7 +16,7 @@ from mapducer.engine.progress import Progress
 from mapducer.engine.report import RankReport, Report, Span
 from mapducer.engine.schedule import Queue, Task, scatter
 from mapducer.engine.settings import Settings
-from mapducer.storage import scratch
+from mapducer.storage import allocators, scratch
 from mapducer.storage.budget import Budget
 from mapducer.storage.spool import Spool
 
@@ -36,8 +36,7 @@ class Worker:
         if hosts.index(self.host) == world.rank:
             scratch.sweep(settings.scratch)
         self.spool = Spool(0 if settings.usedb else self.budget.spool, settings.scratch)
-        # Having freed one big block, glibc keeps smaller ones for reuse, and arrays stop costing page faults.
-        bytes(30 << 20)
+        self._untune = allocators.tune_for(self.budget)
         self._progress: Progress | None = None
         self._task_size = self._done_before_task = 0
         self._next_check = 0.0
@@ -55,6 +54,7 @@ class Worker:
 
     def close(self) -> None:
         self.spool.close()
+        self._untune()
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:

@@ -25,17 +25,17 @@ class Budget:
     @property
     def chunk(self) -> int:
         """Records routed at a time. The cap keeps them in the processor's cache."""
-        return _between(16 * KIB, self.total // 16, 4 * MIB)
+        return _between(16 * KIB, self.total // 4, 4 * MIB)
 
     @property
     def round(self) -> int:
         """Bytes sent, and bytes received, in one round of the exchange."""
-        return _between(64 * KIB, self.total // 16, 8 * MIB)
+        return _between(64 * KIB, self.total // 4, 4 * MIB)
 
     @property
     def bucket(self) -> int:
         """Records grouped or sorted at a time. Working on them takes about three times as much."""
-        return _between(32 * KIB, self.total // 6, 128 * MIB)
+        return _between(_between(32 * KIB, 2 * self.total, 20 * MIB), self.total // 6, 128 * MIB)
 
     @property
     def window(self) -> int:

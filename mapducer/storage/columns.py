@@ -224,12 +224,16 @@ def compute(function: str, *arguments: Any) -> Any:
     return pyarrow.compute.call_function(function, arguments)
 
 
-def excerpts(data: Any, starts: Indices, ends: Indices) -> Column:
-    """A binary column of ranges of `data`, which are in order and do not overlap."""
+def excerpts(data: Any, starts: Indices, ends: Indices, order: Indices | None = None) -> Column:
+    """A binary column of ranges of `data`, which rise and do not overlap, taken in `order`."""
     bounds = np.empty(2 * len(starts), np.int32)
     bounds[::2], bounds[1::2] = starts, ends
-    with_gaps = pa.Array.from_buffers(BINARY, len(bounds) - 1, [None, pa.py_buffer(bounds), pa.py_buffer(data)])
-    return with_gaps.take(np.arange(0, len(bounds), 2))
+    return cut_up(data, bounds).take(2 * (np.arange(len(starts)) if order is None else order))
+
+
+def cut_up(data: Any, bounds: Indices) -> Column:
+    """A binary column that shares the memory of `data`. `bounds` are int32."""
+    return pa.Array.from_buffers(BINARY, len(bounds) - 1, [None, pa.py_buffer(bounds), pa.py_buffer(data)])
 
 
 def without(column: Column, text: bytes) -> Column:

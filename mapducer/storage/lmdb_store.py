@@ -16,7 +16,7 @@ from mapducer.base.leases import Lease
 from mapducer.base.units import MIB
 from mapducer.storage import scratch
 
-_SEGMENT_SIZE = 24 * MIB
+_SEGMENT_SIZE = 16 * MIB
 _TRANSACTION_SIZE = 2 * MIB  # dirty pages sit on the heap until the commit
 _PAGE_SLACK = 8192  # the most that one entry wastes
 _PIECE_SIZE = 1024 * MIB  # LMDB refuses values of 4 GiB, and writes those over 2 GiB badly
@@ -29,17 +29,17 @@ class LmdbStore:
         self._live: Counter[int] = Counter()
         self._tail = 0
         self._tail_size = 0
-        self._pending: dict[int, bytes] = {}
+        self._pending: dict[int, Any] = {}
         self._pending_size = 0
         self._opened: tuple[int, Any] | None = None
 
-    def put(self, block_id: int, block: bytes) -> None:
+    def put(self, block_id: int, block: Any) -> None:
         self._pending[block_id] = block
         self._pending_size += len(block)
         if self._pending_size >= _TRANSACTION_SIZE:
             self.flush()
 
-    def get(self, block_id: int) -> bytes:
+    def get(self, block_id: int) -> Any:
         if block_id in self._pending:
             return self._pending[block_id]
         with self._open(self._homes[block_id]).begin() as transaction:

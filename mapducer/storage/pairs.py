@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,6 @@ from mapducer.storage.columns import Column, Indices
 
 # Python objects exist only this many at a time, so they stay in the cache and cost the collector little.
 RUN_ROWS, RUN_BYTES = 4096, 1 << 20
-_SCHEMA_SIZE = 8  # bytes that give the schema's length; eight keep the Arrow data aligned
 
 
 class Pairs:
@@ -47,35 +46,40 @@ class Pairs:
         """The same rows in runs short enough to turn into Python objects."""
         return self.slices(min(RUN_BYTES, RUN_ROWS * self.nbytes // max(1, len(self)) + 1))
 
-    def to_block(self) -> bytes:
+    def to_block(self) -> "Block":
         return next(self._blocks([0, len(self)]))
 
-    def _blocks(self, bounds: Sequence[int]) -> Iterator[bytes]:
+    def _blocks(self, bounds: Sequence[int]) -> Iterator["Block"]:
         batch = pa.RecordBatch.from_arrays([self.keys, self.values], ["keys", "values"])
         schema = batch.schema.serialize().to_pybytes()
-        head = len(schema).to_bytes(_SCHEMA_SIZE, "little") + schema
         for start, end in itertools.pairwise(bounds):
-            yield b"".join((head, batch.slice(start, end - start).serialize()))
+            yield Block(schema, end - start, batch.slice(start, end - start).serialize())
 
-    def scatter(self, targets: Indices) -> Iterator[tuple[int, int, bytes]]:
-        """(target, rows, block) for each target that has rows. Rows keep their order."""
+    def scatter(self, targets: Indices) -> Iterator[tuple[int, "Block"]]:
+        """A block for each target that has rows. Rows keep their order."""
         counts = np.bincount(targets)
         used = np.flatnonzero(counts)
-        ordered = self if len(used) == 1 else self.take(stable_order(targets, len(counts)))
-        bounds = [0, *np.cumsum(counts[used]).tolist()]
-        return zip(used.tolist(), counts[used].tolist(), ordered._blocks(bounds))
-
-    @staticmethod
-    def from_block(block: bytes) -> "Pairs":
-        end = _SCHEMA_SIZE + int.from_bytes(block[:_SCHEMA_SIZE], "little")
-        batch = pa.ipc.read_record_batch(pa.py_buffer(block).slice(end), _schema(block[_SCHEMA_SIZE:end]))
-        return Pairs(batch.column(0), batch.column(1))
+        in_order = (targets[1:] >= targets[:-1]).all()
+        ordered = self if in_order else self.take(stable_order(targets, len(counts)))
+        return zip(used.tolist(), ordered._blocks([0, *np.cumsum(counts[used]).tolist()]))
 
     @staticmethod
     def concat(batches: Iterable["Pairs"]) -> "Pairs":
         batches = list(batches) or [Pairs(pa.nulls(0))]
         keys, values = [pairs.keys for pairs in batches], [pairs.values for pairs in batches]
         return Pairs(columns.concat(keys), columns.concat(values))
+
+
+class Block(NamedTuple):
+    """Pairs as an Arrow IPC message: the one unit that is spooled, spilled, sent and saved."""
+
+    schema: bytes
+    rows: int
+    body: Any  # bytes, or an Arrow buffer
+
+    def to_pairs(self) -> Pairs:
+        batch = pa.ipc.read_record_batch(pa.py_buffer(self.body), _schema(self.schema))
+        return Pairs(batch.column(0), batch.column(1))
 
 
 @lru_cache(maxsize=256)

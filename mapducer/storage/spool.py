@@ -2,10 +2,10 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mapducer.storage import scratch
-from mapducer.storage.pairs import Pairs
+from mapducer.storage.pairs import Block, Pairs
 
 if TYPE_CHECKING:
     from mapducer.storage.lmdb_store import LmdbStore
@@ -21,11 +21,11 @@ class Spool:
         self._limit = limit
         self._scratch_folder = scratch_folder
         self._ids = itertools.count()
-        self._memory: dict[int, bytes] = {}
+        self._memory: dict[int, Any] = {}
         self._memory_size = 0
         self._disk: LmdbStore | None = None
 
-    def put(self, block: bytes) -> int:
+    def put(self, block: Any) -> int:
         block_id = next(self._ids)
         if self._memory_size + len(block) <= self._limit:
             self._memory[block_id] = block
@@ -34,7 +34,7 @@ class Spool:
             self._spill(block_id, block)
         return block_id
 
-    def get(self, block_id: int) -> bytes:
+    def get(self, block_id: int) -> Any:
         if self._disk and block_id not in self._memory:
             return self._disk.get(block_id)
         return self._memory[block_id]
@@ -58,7 +58,7 @@ class Spool:
             disk, self._disk = self._disk, None
             disk.close()
 
-    def _spill(self, block_id: int, block: bytes) -> None:
+    def _spill(self, block_id: int, block: Any) -> None:
         if self._disk is None:
             from mapducer.storage.lmdb_store import LmdbStore
 
@@ -72,6 +72,7 @@ class Entry(NamedTuple):
     block_id: int
     rows: int
     size: int
+    schema: bytes
 
 
 class Pile:
@@ -94,26 +95,33 @@ class Pile:
         """The memory that it takes to hold and index these rows."""
         return self.size + self.rows * _ROW_OVERHEAD
 
-    def add_block(self, block: bytes, rows: int, tag: Tag | None = None) -> None:
-        self.entries.append(Entry(tag or (0, len(self.entries)), self.spool.put(block), rows, len(block)))
+    def add(self, block: Block, tag: Tag | None = None) -> None:
+        block_id = self.spool.put(block.body)
+        self.entries.append(Entry(tag or (0, len(self.entries)), block_id, block.rows, len(block.body), block.schema))
 
     def extend(self, batches: Iterable[Pairs]) -> None:
         for pairs in batches:
-            self.add_block(pairs.to_block(), len(pairs))
+            self.add(pairs.to_block())
 
     def read(self, entry: Entry) -> Pairs:
-        return Pairs.from_block(self.spool.get(entry.block_id))
+        return Block(entry.schema, entry.rows, self.spool.get(entry.block_id)).to_pairs()
 
     def __iter__(self) -> Iterator[Pairs]:
         self.entries.sort()
         return map(self.read, self.entries)
 
-    def pop(self) -> tuple[bytes, int, Tag]:
-        """Take out the block added last, as the arguments of `add_block`."""
+    def pop(self) -> tuple[Block, Tag]:
+        """Take out the block added last."""
         entry = self.entries.pop()
-        block = self.spool.get(entry.block_id)
+        block = Block(entry.schema, entry.rows, self.spool.get(entry.block_id))
         self.spool.delete(entry.block_id)
-        return block, entry.rows, entry.tag
+        return block, entry.tag
+
+    def consume(self) -> Iterator[Pairs]:
+        """Read the pile for the last time, so that its room is reused as it goes."""
+        self.entries.sort(reverse=True)
+        while self.entries:
+            yield self.pop()[0].to_pairs()
 
     def drop_task(self, task: int) -> None:
         """Forget what a failed task has just added."""

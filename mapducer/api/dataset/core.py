@@ -12,7 +12,6 @@ from mapducer.base.units import parse_count
 from mapducer.connectors.output_folder import OutputFolder
 from mapducer.engine.settings import Settings
 from mapducer.storage import columns
-from mapducer.storage.pairs import Pairs
 
 if TYPE_CHECKING:
     from mapducer.api.dataset.context import Context
@@ -107,7 +106,7 @@ class Core:
         blocks = self._run(name, lambda records: [pairs.to_block() for pairs in as_values(records)], partitions)
         records: list[Any] = []
         for block in chain.from_iterable(blocks):
-            records += columns.decode(Pairs.from_block(block).values)
+            records += columns.decode(block.to_pairs().values)
         return records
 
     def _refuse_to_replace_input(self, output: OutputFolder) -> None:

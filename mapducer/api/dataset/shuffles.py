@@ -165,8 +165,8 @@ class Sorted(Shuffled):
         rows, size = (max(1, sum(counts)) for counts in zip(*world.allgather((mine.rows, mine.size))))
         wanted = min(ranges * _SAMPLES_PER_RANGE, max(ranges, 64 * MIB * rows // size))
         blocks = world.gather(Pairs(sample_keys(mine, -(-wanted * mine.rows // rows))).to_block())
-        cuts = ordering.splitters(Pairs.concat(map(Pairs.from_block, blocks)).keys, ranges)
-        return Pairs.from_block(world.broadcast(Pairs(cuts).to_block())).keys
+        cuts = ordering.splitters(Pairs.concat(block.to_pairs() for block in blocks).keys, ranges)
+        return world.broadcast(Pairs(cuts).to_block()).to_pairs().keys
 
     def _router(self) -> Router:
         cuts, ranges, descending = self._cuts, self.partitions * self._fanout, self._descending

@@ -9,8 +9,8 @@ from mapducer.base.errors import UsageError, brief
 from mapducer.base.units import GIB
 from mapducer.engine.hashing import hash_keys, spread
 from mapducer.storage import columns
-from mapducer.storage.columns import Column, Indices
-from mapducer.storage.pairs import Pairs
+from mapducer.storage.columns import Indices
+from mapducer.storage.pairs import Pairs, stable_order
 
 _TAB, _NEWLINE, _ZERO = b"\t\n0"
 _MOST_DIGITS = 12
@@ -44,7 +44,7 @@ def by_id(text: bytes, reducers: int) -> Pairs:
             f"a mapper's line must start with a reducer id from 0 to {reducers - 1} and a tab, but got {brief(line)}. "
             "For lines of key, tab and value, use --partition key"
         )
-    return _routed(columns.excerpts(text, tabs + 1, ends), ids, reducers)
+    return _routed(data, tabs + 1, ends, ids, reducers)
 
 
 def by_key(text: bytes, reducers: int, fields: int) -> Pairs:
@@ -58,11 +58,13 @@ def by_key(text: bytes, reducers: int, fields: int) -> Pairs:
     if bare.any():
         data = data.copy()
         data[ends[bare]] = _TAB
-    return _routed(columns.excerpts(data, starts, ends + bare), ids, reducers)
+    return _routed(data, starts, ends + bare, ids, reducers)
 
 
-def _routed(records: Column, ids: Indices, reducers: int) -> Pairs:
-    return Pairs(records, pa.array(ids.astype(np.min_scalar_type(reducers))))
+def _routed(data: Indices, starts: Indices, ends: Indices, ids: Indices, reducers: int) -> Pairs:
+    """Cut out by reducer, which saves the shuffle a copy."""
+    order = stable_order(ids, reducers)
+    return Pairs(columns.excerpts(data, starts, ends, order), pa.array(ids.astype(np.min_scalar_type(reducers))[order]))
 
 
 def reducer_of(records: Pairs) -> Indices:

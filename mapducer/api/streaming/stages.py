@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from mapducer.api.streaming import records
 from mapducer.api.streaming.call import Plan
@@ -94,7 +93,7 @@ class Stages:
 
     def _run_reducer(self, task: Task) -> Iterator[bytes]:
         pile: Pile = task.work
-        lines = map(records.as_text, sorted_pairs(self._worker, pile))
+        lines = map(records.as_text, sorted_pairs(self._worker, pile, consume=not self._worker.settings.retries))
         return self._child("reducer", task.number, self._plan.reducer).run(lines, self._worker.tick)
 
     def _write_parts(self, phase: str, tasks: list[Task], run: Callable[[Task], Iterator[bytes]]) -> None:
@@ -114,7 +113,7 @@ class Stages:
 
 
 def _wrap(text: bytes) -> Pairs:
-    return Pairs(pa.array([text], columns.BINARY))
+    return Pairs(columns.cut_up(text, np.array([0, len(text)], np.int32)))
 
 
 def _unwrap(batches: Iterable[Pairs]) -> Iterator[Any]:
