@@ -13,7 +13,7 @@ from mapducer.storage.columns import Column
 from mapducer.storage.pairs import Pairs, rechunk
 from mapducer.storage.spool import Pile
 
-_QUICKEST_PIECE = 24 * MIB  # past this, cache misses cost more than one more pass over the data
+_QUICKEST_PIECE = 12 * MIB  # past this, cache misses cost more than one more pass over the data
 _MOST_PIECES = 100
 _SAMPLED_BLOCKS = 256
 _SAMPLES_PER_PIECE = 32
