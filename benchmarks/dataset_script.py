@@ -72,7 +72,7 @@ def pagerank(sc):
 
 def kmeans(sc):
     points = sc.textFile(str(data.points())).map(lambda line: np.array(line.split(), float)).cache()
-    centres = np.array(points.take(8))
+    centres = np.random.default_rng(0).uniform(0, 1000, (8, 4))
     for _ in range(10):
         nearest = points.map(
             lambda point, centres=centres: (int(np.square(centres - point).sum(1).argmin()), (point, 1))

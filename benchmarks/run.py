@@ -1,6 +1,7 @@
 """Every benchmark, as one table. Name some sections to run only those. docs/performance.md gives the method."""
 
 import argparse
+import functools
 import json
 import shutil
 import statistics
@@ -32,6 +33,7 @@ def scripts(*job, **options):
     }
 
 
+@functools.cache
 def floor(*job):
     return float(run([PYTHON, *solver("floor", *job)])) / 2
 
@@ -77,16 +79,16 @@ def tenfold():
 
 
 SHAPES = {
-    "10 keys": ("ten_keys", "span", lambda: data.events(2), {}),
-    "all keys unique": ("unique_keys", "add", data.events, {}),
-    "one key with 90%": ("hot_key", "span", lambda: data.events(2), {}),
+    "10 keys": ("ten_keys", "span", data.events, {}),
+    "all keys unique": ("unique_keys", "add", lambda: data.few_events(2), {}),
+    "one key with 90%": ("hot_key", "span", data.events, {}),
     "int keys": ("int_keys", "span", data.events, {}),
-    "tuple keys": ("tuple_keys", "span", data.events, {}),
-    "200-byte keys": ("long_keys", "span", data.events, {}),
+    "tuple keys": ("tuple_keys", "span", lambda: data.few_events(2), {}),
+    "200-byte keys": ("long_keys", "span", lambda: data.few_events(2), {}),
     "non-ASCII text": ("words", "add", data.cyrillic, {}),
-    "dict values": ("dict_values", "last_page", data.events, {}),
+    "dict values": ("dict_values", "last_page", data.few_events, {}),
     "numpy values": ("numpy_values", "add_arrays", lambda: data.few_events(2), {}),
-    "100 kB values": ("big_values", "vocabulary", lambda: data.words(5), {}),
+    "100 kB values": ("big_values", "vocabulary", lambda: data.words(3), {}),
     "50,000 small files": ("words", "add", data.small_files, {}),
     "one huge file, split": ("words", "add", data.huge_file, {"split": "8m"}),
     "gzip": ("words", "add", data.gzipped, {}),

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from launchers import MAPDUCER, ROOT, wait_for
-from sequential import add, expected, listed, note, notes, output, words, write_files, write_prose
+from sequential import add, expected, listed, note, notes, output, parts, words, write_files, write_prose
 
 import mapducer as package
 from mapducer import counter, mapducer
@@ -35,6 +35,20 @@ def test_idle_ranks_take_a_stuck_ranks_tasks_without_changing_the_result(launche
     assert output() == [f"order {[str(number) for number in range(10, 42)]}"]
     assert report.tasks_moved >= 32 // ranks - 1
     assert len(notes("done")) == 32
+
+
+def test_heavy_keys_are_shared_out_but_keep_their_parts():
+    write_files(dict.fromkeys("ab", " " * 20000000))
+    mapducer(lambda path, handle: dict.fromkeys(range(12), 1), "sum", "in", "light", 2)
+    keys = [int(line.split()[0]) for line in max(parts("light").values(), key=len).splitlines()]
+
+    def mapfunc(path, handle):
+        return ((key, "x" * 100_000) for key in keys for _ in range(50))
+
+    report = mapducer(mapfunc, lambda key, values: len(values), "in", "out", 2)
+    assert sorted(len(part.splitlines()) for part in parts().values()) == [0, len(keys)]
+    assert output() == sorted(f"{key} 100" for key in keys)
+    assert all(rank.totals["keys"] >= 2 for rank in report.per_rank)
 
 
 def slow_job(numkids, **options):

@@ -1,7 +1,6 @@
 """`mapducer doctor`: is this machine, or this allocation, fit to run a job?"""
 
 import shutil
-import socket
 import subprocess
 import time
 from collections import Counter
@@ -89,11 +88,8 @@ def _mpi_findings(launched: int | None) -> list[Finding]:
 
 
 def _examine(settings: Settings, world: World) -> list[Finding]:
-    host = socket.gethostname()
-    hosts = world.allgather(host)
-    findings = []
-    if hosts.index(host) == world.rank:
-        findings = [_memory(settings, hosts.count(host)), _scratch(settings)]
+    hosts, neighbours = world.hosts(), world.ranks_on_node()
+    findings = [_memory(settings, len(neighbours)), _scratch(settings)] if neighbours[0] == world.rank else []
     # Nodes that are alike share a line.
     alike: dict[Finding, list[str]] = {}
     for rank, found in enumerate(world.gather(findings)):

@@ -5,12 +5,14 @@ and casts that vote too, so it meets them whichever call they are in, and nothin
 """
 
 import pickle
+import socket
 import threading
 import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
 
 from mapducer.base.errors import JobInterrupted, MapducerError, describe
@@ -27,6 +29,14 @@ class PeerFailed(BaseException):
     """Unwinds this rank because another one failed."""
 
 
+@dataclass
+class Traffic:
+    collective_calls: int = 0
+    messages_sent: int = 0
+    bytes_sent: int = 0
+    bytes_received: int = 0
+
+
 def dumps(value: object) -> bytes:
     return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
 
@@ -37,7 +47,8 @@ class World(ABC):
     def __init__(self, rank: int, size: int) -> None:
         self.rank, self.size = rank, size
         self.phase: str | None = None  # named in errors
-        self.messages_sent = self.bytes_sent = 0
+        self.traffic = Traffic()
+        self._hosts: list[str] = []
         self._lock = threading.RLock()
         self._attendants: list[Callable[[], None]] = []
         self._reset()
@@ -76,6 +87,7 @@ class World(ABC):
 
     def barrier(self) -> None:
         self.check()
+        self.traffic.collective_calls += 1
         if self._any(False):
             self._failure_agreed = True
             raise PeerFailed
@@ -92,15 +104,19 @@ class World(ABC):
     def alltoall(self, parcels: Sequence[bytes]) -> list[Buffer]:
         """Give each rank one parcel, which may be empty, and get one from each."""
         self.barrier()
-        self.messages_sent += sum(map(bool, parcels))
-        self.bytes_sent += sum(map(len, parcels))
-        return self._alltoall(parcels)
+        received = self._alltoall(parcels)
+        self.traffic.messages_sent += sum(map(bool, parcels))
+        self.traffic.bytes_sent += sum(map(len, parcels))
+        self.traffic.bytes_received += sum(map(len, received))
+        return received
 
     def broadcast(self, value: T) -> T:
         """Rank 0's value, on every rank."""
         parcel = dumps(value) if self.rank == 0 and self.size > 1 else b""
         self.barrier()
         parcel_here = self._broadcast(parcel)
+        self.traffic.bytes_sent += len(parcel)
+        self.traffic.bytes_received += len(parcel_here) - len(parcel)
         return pickle.loads(parcel_here) if self.rank else value
 
     def gather(self, value: T) -> list[T]:
@@ -111,12 +127,22 @@ class World(ABC):
     def allgather(self, value: T) -> list[T]:
         return self.broadcast(self.gather(value))
 
+    def hosts(self) -> list[str]:
+        """Each rank's host. Collective."""
+        self._hosts = self._hosts or self.allgather(socket.gethostname())
+        return self._hosts
+
+    def ranks_on_node(self) -> list[int]:
+        """This rank and its neighbours. Collective."""
+        hosts = self.hosts()
+        return [rank for rank, host in enumerate(hosts) if host == hosts[self.rank]]
+
     # Small messages between two ranks
 
     def post(self, rank: int, topic: str, body: object = None) -> None:
         with self._lock:
             self._posted[rank] += 1
-            self.messages_sent += 1
+            self.traffic.messages_sent += 1
             self._post(rank, dumps((topic, body)))
 
     def messages(self, topic: str) -> list[tuple[int, Any]]:

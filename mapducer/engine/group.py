@@ -12,7 +12,7 @@ import numpy as np
 from mapducer.base.errors import brief
 from mapducer.engine import tally
 from mapducer.engine.hashing import hash_keys, mix, spread
-from mapducer.engine.key_codes import code_keys
+from mapducer.engine.key_codes import code_keys, equal_to
 from mapducer.engine.worker import Worker
 from mapducer.storage import columns
 from mapducer.storage.columns import Column, Indices
@@ -36,30 +36,29 @@ class Piece(NamedTuple):
     one_key: bool = False  # the piece is too big to group, but holds a single key
 
 
-def pieces(worker: Worker, piles: Sequence[Pile], salt: int = 1) -> Iterator[Piece]:
-    """Split a bucket until each piece can be grouped in memory or has a single key."""
+def pieces(worker: Worker, piles: Sequence[Pile], consume: bool = False, salt: int = 1) -> Iterator[Piece]:
+    """Split a bucket until each piece can be grouped in memory or has a single key. `consume` may empty the piles."""
     weight = sum(pile.weight for pile in piles)
     if weight <= worker.budget.bucket:
         if weight:
             yield Piece(piles)
         return
     count = min(_MOST_PIECES, 2 + 8 * weight // worker.budget.bucket)
-    hot_key, hot_hash = _commonest_key(piles)
+    hot_key = _commonest_key(piles)
     # The commonest key gets the last piece to itself, so every split makes progress.
     parts = [[Pile(worker.spool) for _ in piles] for _ in range(count + 1)]
     try:
         for side, pile in enumerate(piles):
-            for chunk in rechunk(pile, worker.budget.chunk):
-                hashes = hash_keys(chunk.keys)
-                targets = spread(mix(hashes + np.uint64(salt)), count)
-                suspects = np.flatnonzero(hashes == hot_hash)
-                codes = code_keys(columns.concat([hot_key, chunk.keys.take(suspects)])).codes
-                targets[suspects[codes[1:] == 0]] = count
+            for chunk in rechunk(pile.consume() if consume else pile, worker.budget.chunk):
+                targets = np.full(len(chunk), count)
+                others = np.flatnonzero(~equal_to(hot_key, chunk.keys))
+                if len(others):
+                    targets[others] = spread(mix(hash_keys(chunk.keys.take(others)) + np.uint64(salt)), count)
                 for target, block in chunk.scatter(targets):
                     parts[target][side].add(block)
                 worker.tick()
         for part in parts[:-1]:
-            yield from pieces(worker, part, salt + 1)
+            yield from pieces(worker, part, consume=True, salt=salt + 1)
             _free(part)
         yield Piece(parts[-1], one_key=sum(pile.weight for pile in parts[-1]) > worker.budget.bucket)
     finally:
@@ -71,17 +70,16 @@ def _free(piles: Sequence[Pile]) -> None:
         pile.free()
 
 
-def _commonest_key(piles: Sequence[Pile]) -> tuple[Column, Any]:
+def _commonest_key(piles: Sequence[Pile]) -> Column:
     """A guess, from the biggest block."""
     pile = max(piles, key=lambda pile: pile.weight)
     coded = code_keys(pile.read(max(pile.entries, key=lambda entry: entry.size)).keys)
-    key = coded.distinct.take([int(np.bincount(coded.codes).argmax())])
-    return key, hash_keys(key)[0]
+    return coded.distinct.take([int(np.bincount(coded.codes).argmax())])
 
 
-def groups(worker: Worker, piles: Sequence[Pile], counted: bool = True) -> Iterator[Groups]:
+def groups(worker: Worker, piles: Sequence[Pile], counted: bool = True, consume: bool = False) -> Iterator[Groups]:
     """Every key of a bucket once. Use each slice before asking for the next."""
-    for piece in pieces(worker, piles):
+    for piece in pieces(worker, piles, consume):
         if piece.one_key:
             key = next(chain.from_iterable(piece.piles)).keys[:1]
             if counted:
@@ -137,7 +135,7 @@ def _all_values(worker: Worker, pile: Pile) -> Sequence[Any]:
         return StoredValues(pile)
     worker.spool.shrink_to(int(worker.budget.total * 0.8 - size))
     values: list[Any] = []
-    for pairs in pile:
+    for pairs in pile.consume():
         values += columns.decode(pairs.values)
     return values
 

@@ -1,6 +1,5 @@
 """The life of a job, whichever door it came through: plan, prepare, work, publish, report."""
 
-import socket
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -104,8 +103,7 @@ def _work_until_done(team: Team, job: Job[Plan], body: Body[Plan]) -> Report:
 
 def _work(job: Job[Plan], body: Body[Plan], world: World) -> Report | None:
     with ExitStack() as cleanup:
-        hosts = world.allgather(socket.gethostname())
-        cleanup.enter_context(environment.extended(machine.thread_share(hosts.count(socket.gethostname()))))
+        cleanup.enter_context(environment.extended(machine.thread_share(len(world.ranks_on_node()))))
         # Imported only now: numpy sizes its thread pool as it loads, and a supervisor of kids never needs it.
         from mapducer.engine.journal import Journal
         from mapducer.engine.worker import Worker

@@ -1,15 +1,19 @@
 """A rank's side of a checkpoint: finished tasks' output, in one log a rank a run.
 
-A log is a series of frames: kind (1 byte), length (8), CRC-32 (4), payload. A task is its BLOCK frames
-and then a SEAL that gives its stage, number, first offset and tally. A log counts up to its first bad frame.
+A log is a series of frames: kind (1 byte), length (8), CRC-32 (4), payload. A task is its BLOCK frames,
+each an Arrow IPC stream of one batch, and then a SEAL that gives its stage, number, first offset and tally.
+A log counts up to its first bad frame.
 """
 
 import os
 import pickle
 import struct
-import zlib
 from collections.abc import Callable, Iterable, Iterator
-from typing import BinaryIO, NamedTuple
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, BinaryIO, NamedTuple
+
+import pyarrow as pa
+from zlib_ng.zlib_ng import crc32
 
 from mapducer.base.errors import MapducerError
 from mapducer.base.machine import sync_folder
@@ -17,7 +21,7 @@ from mapducer.cluster.world import dumps
 from mapducer.engine import tally
 from mapducer.engine.schedule import Task
 from mapducer.engine.worker import Worker
-from mapducer.storage.pairs import Block, Pairs, rechunk
+from mapducer.storage.pairs import Pairs, rechunk
 
 Produce = Callable[[Task], Iterable[Pairs]]
 
@@ -37,7 +41,7 @@ def _frames(log: BinaryIO) -> Iterator[tuple[bytes, bytes]]:
         if length > size - log.tell():
             return
         payload = log.read(length)
-        if zlib.crc32(payload, zlib.crc32(kind)) != checksum:
+        if crc32(payload, crc32(kind)) != checksum:
             return
         yield kind, payload
 
@@ -47,6 +51,8 @@ class Journal:
         """Collective. The ranks share out the checking of earlier runs' logs. With no folder it keeps nothing."""
         self._worker, self._folder = worker, folder
         self._log: BinaryIO | None = None
+        self._syncer = ThreadPoolExecutor(1)
+        self._syncing: Future[None] | None = None
         self._finished: dict[tuple[str, int], _Place] = {}
         if folder:
             world = worker.world
@@ -87,7 +93,7 @@ class Journal:
                     tally.current().absorb(pickle.loads(payload)[3])
                     tally.current().stats["tasks_resumed"] += 1
                     return
-                yield Block(*pickle.loads(payload)).to_pairs()
+                yield Pairs(*pa.ipc.open_stream(payload).read_next_batch().columns)
                 self._worker.tick()
         raise MapducerError(f"the checkpoint file {place.log} changed while it was in use; run the job again")
 
@@ -98,11 +104,14 @@ class Journal:
         counted = tally.Tally()
         for chunk in tally.apart(counted, rechunk(produce(task), self._worker.budget.chunk)):
             block = chunk.to_block()
-            self._append(log, _BLOCK, dumps((block.schema, block.rows, pickle.PickleBuffer(block.body))))
+            self._append(log, _BLOCK, block.schema, block.body)
             yield chunk
         self._append(log, _SEAL, dumps((stage, task.number, start, counted)))
         log.flush()
-        os.fsync(log.fileno())
+        # The next task runs while this one reaches the disk.
+        earlier, self._syncing = self._syncing, self._syncer.submit(os.fsync, log.fileno())
+        if earlier:
+            earlier.result()
         tally.current().absorb(counted)
 
     def _open_log(self) -> BinaryIO:
@@ -112,14 +121,17 @@ class Journal:
             sync_folder(self._folder)
         return self._log
 
-    def _append(self, log: BinaryIO, kind: bytes, payload: bytes) -> None:
+    def _append(self, log: BinaryIO, kind: bytes, *payload: Any) -> None:
+        checksum = crc32(kind)
+        for piece in payload:
+            checksum = crc32(piece, checksum)
         try:
-            log.write(_HEADER.pack(kind, len(payload), zlib.crc32(payload, zlib.crc32(kind))))
-            log.write(payload)
+            log.writelines([_HEADER.pack(kind, sum(map(len, payload)), checksum), *payload])
         except OSError:
             self._log = None  # frames after a torn one would not count
             raise
 
     def close(self) -> None:
+        self._syncer.shutdown()
         if self._log:
             self._log.close()

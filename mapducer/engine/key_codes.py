@@ -25,6 +25,13 @@ def code_keys(keys: Column) -> Coded:
     return Coded(codes, keys.take(firsts))
 
 
+def equal_to(key: Column, keys: Column) -> Indices:
+    """Which rows equal the one key in `key`."""
+    if key.type == keys.type and all(columns.is_dense(side, STRING, BINARY, INT) for side in (key, keys)):
+        return columns.compute("equal", keys, key[0]).to_numpy(zero_copy_only=False)  # type: ignore[no-any-return]
+    return _codes(columns.concat([key, keys]))[1:] == 0  # type: ignore[no-any-return]
+
+
 def _codes(keys: Column) -> Indices:
     if columns.is_dense(keys, FLOAT):
         keys = pa.array(keys.to_numpy() + 0.0)  # -0.0 becomes 0.0

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 from mapducer.base.units import show_size
+from mapducer.cluster.world import Traffic
 from mapducer.engine.tally import Tally
 
 _NOTABLE_SECONDS = 1.0
@@ -24,8 +25,7 @@ class RankReport:
     spans: list[Span]
     memory_budget: int
     peak_memory: int
-    messages_sent: int
-    bytes_sent: int
+    traffic: Traffic
     totals: dict[str, int]  # this rank's share of the report's counts
 
 

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from mapducer.base.units import MIB
+from mapducer.base.units import KIB, MIB
 from mapducer.cluster.world import dumps
 from mapducer.engine.hashing import hash_keys, spread
 from mapducer.engine.journal import Produce
-from mapducer.engine.schedule import Task
+from mapducer.engine.schedule import Task, scatter
 from mapducer.engine.worker import Worker
 from mapducer.storage.columns import Indices
 from mapducer.storage.pairs import Pairs, rechunk
@@ -17,6 +17,8 @@ from mapducer.storage.spool import Pile
 
 _MOST_BUCKETS = 64  # with more, a chunk's blocks get so small that handling them costs more than it saves
 _INPUT_PER_BUCKET = MIB
+_WORTH_REBALANCING = 16 * MIB
+_SMALLEST_BLOCK = 16 * KIB
 
 
 class Router(NamedTuple):
@@ -39,10 +41,30 @@ class Shuffle:
     def __init__(self, worker: Worker, router: Router) -> None:
         self.router = router
         self._worker = worker
+        self._owners: dict[int, int] = {}
         self._piles: defaultdict[int, Pile] = defaultdict(lambda: Pile(worker.spool))
 
     def owner(self, bucket: int) -> int:
-        return bucket // self.router.fanout % self._worker.world.size
+        return self._owners.get(bucket, bucket // self.router.fanout % self._worker.world.size)
+
+    @property
+    def is_rebalanced(self) -> bool:
+        return bool(self._owners)
+
+    def rebalance(self) -> None:
+        """Collective, before the exchange. If a few heavy keys would keep one rank busy, deal the buckets by size."""
+        world = self._worker.world
+        if self.router.fanout == 1 or world.size == 1:
+            return
+        buckets = range(self.router.partitions * self.router.fanout)
+        weights = list(map(sum, zip(*world.allgather([self.pile(bucket).weight for bucket in buckets]))))
+        usual, even = (
+            scatter([Task(bucket, size=weights[bucket], rank=rank(bucket)) for bucket in buckets], world.size)
+            for rank in (self.owner, lambda _: None)
+        )
+        before, after = (max(sum(task.size for task in share) for share in shares) for shares in (usual, even))
+        if before - after > max(_WORTH_REBALANCING, before // 8):
+            self._owners = {task.number: rank for rank, share in enumerate(even) for task in share}
 
     def pile(self, bucket: int) -> Pile:
         return self._piles[bucket]
@@ -55,15 +77,20 @@ class Shuffle:
         rank, buckets = self._worker.world.rank, range(self.router.partitions * self.router.fanout)
         return [Task(at, self.pile(at) if self.owner(at) == rank else None, rank=self.owner(at)) for at in buckets]
 
-    def fill(self, phase: str, tasks: Sequence[Task], produce: Produce) -> None:
+    def fill(self, phase: str, tasks: Sequence[Task], produce: Produce, rebalance: bool = False) -> None:
         """Collective. Run the tasks, and bring all that they produce to its buckets' owners."""
         self._worker.run_tasks(phase, tasks, lambda task: self.write(task.number, produce(task)))
+        if rebalance:
+            self.rebalance()
         self.exchange()
 
     def write(self, task: int, batches: Iterable[Pairs]) -> None:
         """Take in all of a task's output or, if it raises, none."""
+        budget = self._worker.budget
+        # With very many buckets, a bigger chunk keeps the blocks from becoming crumbs.
+        size = max(budget.chunk, min(_SMALLEST_BLOCK * self.router.partitions, budget.bucket // 2))
         try:
-            for place, chunk in enumerate(rechunk(batches, self._worker.budget.chunk)):
+            for place, chunk in enumerate(rechunk(batches, size)):
                 for bucket, block in chunk.scatter(self.router.buckets_of(chunk)):
                     self._piles[bucket].add(block, (task, place))
         except Exception:

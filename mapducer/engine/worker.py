@@ -1,8 +1,8 @@
 """One rank's side of the engine: its budget and spool, and the loop that runs its tasks."""
 
+import copy
 import itertools
 import resource
-import socket
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 
 from mapducer.base.errors import describe, notice
 from mapducer.cluster import signals
-from mapducer.cluster.world import World
+from mapducer.cluster.world import Traffic, World
 from mapducer.engine import tally
 from mapducer.engine.progress import Progress
 from mapducer.engine.report import RankReport, Report, Span
@@ -27,13 +27,12 @@ class Worker:
     def __init__(self, world: World, settings: Settings) -> None:
         """Collective."""
         self.world, self.settings = world, settings
-        self.host = socket.gethostname()
-        hosts = world.allgather(self.host)
-        self.ranks_on_node = hosts.count(self.host)
-        self.budget = Budget(settings.memory) if settings.memory else Budget.share_of_node(self.ranks_on_node)
+        neighbours = world.ranks_on_node()
+        self.host = world.hosts()[world.rank]
+        self.budget = Budget(settings.memory) if settings.memory else Budget.share_of_node(len(neighbours))
         if settings.scratch or settings.usedb:
             scratch.choose(settings.scratch)
-        if hosts.index(self.host) == world.rank:
+        if neighbours[0] == world.rank:
             scratch.sweep(settings.scratch)
         self.spool = Spool(0 if settings.usedb else self.budget.spool, settings.scratch)
         self._untune = allocators.tune_for(self.budget)
@@ -50,7 +49,8 @@ class Worker:
         self._started = time.monotonic()
         self._phases: dict[str, float] = {}
         self._spans: list[Span] = []
-        self.spool.bytes_spilled = world.messages_sent = world.bytes_sent = 0
+        self.spool.bytes_spilled = 0
+        world.traffic = Traffic()
 
     def close(self) -> None:
         self.spool.close()
@@ -136,8 +136,7 @@ class Worker:
             spans=self._spans,
             memory_budget=self.budget.total,
             peak_memory=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024),
-            messages_sent=self.world.messages_sent,
-            bytes_sent=self.world.bytes_sent,
+            traffic=copy.copy(self.world.traffic),
             totals=dict(self.totals.stats),
         )
         everyone = self.world.gather((mine, self.totals))

@@ -42,6 +42,7 @@ STRING, BINARY, INT, FLOAT, BOOL, NULL = (
 _SCALARS = {str: STRING, bytes: BINARY, int: INT, float: FLOAT, bool: BOOL, type(None): NULL}
 IMMUTABLE = frozenset(_SCALARS)
 _WIDEST_ROW = 32  # wider tuples and dicts are quicker pickled
+_ARRAY = np.ndarray
 _only_immutable = IMMUTABLE.issuperset
 
 
@@ -55,17 +56,20 @@ def snapshot(value: Any) -> Any:
     """Something for `encode` that later changes to `value` cannot reach."""
     kind = type(value)
     if kind is tuple:
-        if _only_immutable(map(type, value)):
+        for item in value:
+            if type(item) not in IMMUTABLE:
+                break
+        else:
             return value
         if len(value) <= _WIDEST_ROW:
-            return tuple([item if type(item) in IMMUTABLE else snapshot(item) for item in value])
-    elif kind is dict:
-        if _only_immutable(map(type, value.values())):
+            copy = []
+            for item in value:
+                copy.append(item if type(item) in IMMUTABLE else snapshot(item))
+            return tuple(copy)
+    elif kind is _ARRAY:
+        if value.dtype.kind in "biufc":
             return value.copy()
-    elif kind is list:
-        if _only_immutable(map(type, value)):
-            return value.copy()
-    elif kind is np.ndarray and value.dtype.kind in "biufc":
+    elif (kind is dict or kind is list) and _only_immutable(map(type, value.values() if kind is dict else value)):
         return value.copy()
     return Pickled(pickled(value))
 

@@ -44,10 +44,10 @@ class Stages:
             self._write_by_key("map", tasks, mapper)
             return
         shuffle = Shuffle(worker, Router.for_grouping(self._layout_ranks, splits.unpacked_size(plan.files)))
-        shuffle.fill("map", tasks, mapper)
+        shuffle.fill("map", tasks, mapper, rebalance=True)
         tasks = shuffle.bucket_tasks()
         reducer = self._journal.keeping("reduce", lambda task: self._reduce(task.work))
-        if plan.sort or self._layout_ranks != size:
+        if plan.sort or shuffle.is_rebalanced or self._layout_ranks != size:
             self._write_by_key("reduce", tasks, reducer)
         else:  # each rank's buckets are exactly its part's keys
             last = shuffle.buckets(worker.world.rank)[-1]
@@ -68,13 +68,14 @@ class Stages:
                 yield pairs
 
     def _reduce(self, pile: Pile) -> Iterator[Pairs]:
+        is_last_use = not self._worker.settings.retries
         if self._aggregator and self._plan.builtin:
             for results in self._aggregator.results(self._worker, pile):
                 yield lines.results_to_lines(self._form, results)
         else:
-            for keys, (values,) in groups(self._worker, [pile]):
+            for keys, (values,) in groups(self._worker, [pile], consume=is_last_use):
                 yield lines.to_lines(self._form, keys, values, self._functions.reducefunc)
-        if not self._worker.settings.retries:  # a retry after a failed write would need it
+        if is_last_use:
             pile.free()
 
     def _write_by_key(self, phase: str, tasks: list[Task], produce: Produce) -> None:
