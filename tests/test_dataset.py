@@ -340,6 +340,12 @@ def test_csv_faults_name_the_cause_and_the_option(solo, text, message, options):
     assert not options or solo.csvFile("in", **options).collect() == [{"a": "1", "b": "2"}]
 
 
+@pytest.mark.parametrize("text", ['\n,\na, b\n"1,5", "x, y"\n', 'a,b,\n"1,5","x, y",\n', 'a ,b \n  \n"1,5","x, y"'])
+def test_csv_as_people_type_it(solo, text):
+    write_files({"a.csv": text})
+    assert solo.csvFile("in").collect() == [{"a": "1,5", "b": "x, y"}]
+
+
 def test_json_lines(sc):
     write_files({"a": '\ufeff{"a": "x\u2028y"}\r\n\n[1, 12345678901234567890123]\nnull', "b": '{\n"a": 1}'})
     assert sc.jsonFile("in/a", 4).collect() == [{"a": "x\u2028y"}, [1, 12345678901234567890123], None]

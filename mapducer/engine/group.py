@@ -13,6 +13,7 @@ from mapducer.base.errors import brief
 from mapducer.engine import tally
 from mapducer.engine.hashing import hash_keys, mix, spread
 from mapducer.engine.key_codes import code_keys, equal_to
+from mapducer.engine.tally import HEAVIEST_KEPT
 from mapducer.engine.worker import Worker
 from mapducer.storage import columns
 from mapducer.storage.columns import Column, Indices
@@ -118,7 +119,7 @@ def _lists(values: Column, bounds: Indices) -> list[Sequence[Any]]:
 
 
 def _count(keys: Column, sizes: Indices) -> None:
-    heaviest = np.argpartition(sizes, max(0, len(sizes) - 3))[-3:]
+    heaviest = np.argpartition(sizes, max(0, len(sizes) - HEAVIEST_KEPT))[-HEAVIEST_KEPT:]
     counted = tally.current()
     counted.stats["keys"] += len(keys)
     counted.weigh(list(zip(map(brief, columns.decode(keys.take(heaviest))), sizes[heaviest].tolist())))

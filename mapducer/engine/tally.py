@@ -12,7 +12,7 @@ from mapducer.base.errors import UsageError
 
 T = TypeVar("T")
 
-_HEAVIEST_KEPT = 10
+HEAVIEST_KEPT = 10
 
 
 @dataclass
@@ -30,7 +30,7 @@ class Tally:
         self.weigh(other.heaviest)
 
     def weigh(self, keys: list[tuple[str, int]]) -> None:
-        self.heaviest = sorted(self.heaviest + keys, key=lambda key: (-key[1], key[0]))[:_HEAVIEST_KEPT]
+        self.heaviest = sorted(self.heaviest + keys, key=lambda key: (-key[1], key[0]))[:HEAVIEST_KEPT]
 
 
 _current = Tally()  # outside a task, as when a test calls a mapper directly, nothing reads it

@@ -9,6 +9,7 @@ from itertools import pairwise
 from typing import Any, Self, TypeVar
 
 from mapducer.api.dataset import pickle_files, readers
+from mapducer.api.dataset.csv_reader import csv_rows
 from mapducer.api.dataset.driver import Driver
 from mapducer.api.dataset.nodes import Kept, Source
 from mapducer.api.dataset.rdd import RDD
@@ -139,7 +140,7 @@ class Context:
         """Rows as dicts of strings. Each file has a header, after `skip` lines, and is read whole by one task."""
         if not isinstance(sep, str) or len(sep) != 1 or sep in '"\r\n':
             raise UsageError(f'sep must be one character, such as ";" or "\\t", not {sep!r}')
-        reader = partial(readers.csv_rows, sep, parse_count("skip", skip, 0))
+        reader = partial(csv_rows, sep, parse_count("skip", skip, 0))
         return self._files("csvFile", name, minPartitions, reader, encoding)
 
     def wholeTextFiles(
