@@ -58,6 +58,7 @@ def test_every_fault_is_listed_with_its_path_and_no_value(kids):
         ("{}", "source: required"),
         (json.dumps(plain_flow(type="mapreduce", plugin_path="agg.so")), "Go plugins cannot run here"),
         (json.dumps(plain_flow(type="mapreduce", plugin_path="gone.py")), "no such file"),
+        (json.dumps(plain_flow(plugin_path="mine.py")), "transform.type: required when both"),
         (json.dumps(plain_flow(builtin="median")), "should be one of count"),
     ],
 )

@@ -130,6 +130,7 @@ def test_builtins_give_sqls_answer(sql, name, kind):
         ("VARCHAR(9) CHARACTER SET latin1 NOT NULL", ["ÿþ", "é"]),
         ("VARCHAR(9) CHARACTER SET utf16", ["😀", "a"]),
         ("MEDIUMTEXT", ["x" * 100_000 + "a", "x" * 100_000 + "b"]),
+        ("BIT(8)", [0, 49, None]),
         ("DATE", ["2020-02-29", None]),
     ],
 )
@@ -157,6 +158,8 @@ def test_where_gives_each_row_once(sql, where):
         ("id INT", [1, 2, None]),
         ("id DECIMAL(5,2) PRIMARY KEY", [0.5, 1.5, 1.75]),
         ("id VARCHAR(9) PRIMARY KEY", ["x", "10", "9"]),
+        ("id YEAR, KEY (id)", [0, 1970, 2001, 2069]),
+        ("id BIT(8) PRIMARY KEY", [1, 49, 200]),
         ("id INT PRIMARY KEY", range(5000)),
     ],
 )
@@ -250,6 +253,54 @@ def test_unsafe_targets_are_refused(sql, setup, config, message):
     with pytest.raises(MapducerError, match=message):
         run_flow(flow(sql.source(), sink))
     assert sql("SELECT COUNT(*) FROM events") == [(2,)]
+
+
+def test_a_target_behind_a_source_view_is_refused(sql):
+    sql.fill([("a", 1), ("a", 1)])
+    sql("CREATE VIEW `in``ner` AS SELECT * FROM events", "CREATE VIEW recent AS SELECT * FROM `in``ner` e")
+    with pytest.raises(MapducerError, match="both the source and the target"):
+        run_flow(flow(sql.source(table="recent"), sql.sink(targettable="events", valcolumn="metric")))
+    run(flow(sql.source(table="recent"), sql.sink()))
+    assert sql.result() == {"a": 2}
+
+
+def test_a_merge_never_overwrites_several_rows_for_one_key(sql):
+    sql.fill([("a", 9)])
+    sql("CREATE TABLE totals (biz_key TEXT, metric_sum INT)", "INSERT INTO totals VALUES ('a', 1), ('a', 2)")
+    with pytest.raises(MapducerError, match="several rows"):
+        run_flow(flow(sql.source(), sql.sink(replace=False)))
+    assert sql("SELECT metric_sum FROM totals") == [(1,), (2,)]
+
+
+def test_a_servers_limits_for_prompts_cut_nothing_short(sql):
+    sql.fill([(str(number), 1) for number in range(50)], number="id INT")
+    sql("SET GLOBAL sql_select_limit = 5, GLOBAL sql_safe_updates = 1")
+    try:
+        for replace in (True, True, False):
+            assert run(flow(sql.source(), sql.sink(replace=replace))).records_out == 50
+    finally:
+        sql("SET GLOBAL sql_select_limit = DEFAULT, GLOBAL sql_safe_updates = 0")
+
+
+def test_bits_are_numbers(sql):
+    sql.fill([("a", 49), ("a", 1)], value="BIT(8)")
+    run(flow(sql.source(), sql.sink()))
+    assert sql.result() == {"a": 50}
+
+
+def test_a_table_made_for_decimal_means_holds_a_later_runs(sql):
+    for values, mean in ((["1"], "1"), (["1", "0", "0"], "0." + "3" * 28), (["1e-25", "0", "0"], "3.3333e-26")):
+        sql.fill([("a", Decimal(value)) for value in values], value="DECIMAL(40,25)")
+        run(flow(sql.source(), sql.sink(), "mean"))
+        assert sql.result() == {"a": Decimal(mean)}
+
+
+def test_text_that_the_charset_cannot_carry_is_named(sql):
+    sql.fill([("a", 1)])
+    source = sql.source(where="biz_key <> '語'")
+    source["db"]["params"] = {"charset": "latin1"}
+    with pytest.raises(MapducerError, match=r"'語' cannot be sent.*utf8mb4"):
+        run_flow(flow(source, sql.sink()))
 
 
 def sabotage(owner, methods, step, harm, patch=setattr):

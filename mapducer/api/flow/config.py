@@ -272,6 +272,8 @@ def _transform_faults(transform: Transform, folder: str) -> Iterator[tuple[str, 
     if transform.type == "builtin":
         if not transform.builtin:
             yield "transform.builtin", 'required, unless type is "mapreduce"'
+        elif transform.plugin_path.endswith(".py") and "type" not in transform.model_fields_set:
+            yield "transform.type", 'required when both builtin and plugin_path are given: "builtin" or "mapreduce"'
         if transform.builtin == "minmax" and transform.minmax_mode not in MINMAX_MODES:
             yield "transform.params.MYSQL_MINMAX_MODE", f"should be one of {', '.join(MINMAX_MODES)}"
         if transform.builtin in ("topn", "top") and not (transform.top_count.isdecimal() and int(transform.top_count)):

@@ -1,6 +1,7 @@
 """A flow as each rank runs it: rows → aggregate or plugin → shuffle → results → sink."""
 
 from collections.abc import Callable, Iterable, Iterator
+from decimal import Decimal
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -116,5 +117,8 @@ class _Stages:
         shuffle = self._shuffled(lambda batches: aggregator.combine(worker, with_values(batches)))
         valueless.exchange()
         self._reduce(shuffle, reduced)
-        example = Pairs(*(columns.encode([field]) for field in self._source.example))
+        key, value = self._source.example
+        if recipe.name == "mean" and isinstance(value, Decimal):
+            value = transforms.SMALLEST_DECIMAL
+        example = Pairs(columns.encode([key]), columns.encode([value]))
         return transforms.as_written(recipe, scale, aggregator.finish(aggregator.lift(example)))

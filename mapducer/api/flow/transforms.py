@@ -11,6 +11,7 @@ import numpy as np
 from mapducer.api.flow.plan import Recipe
 from mapducer.base import environment
 from mapducer.cluster.shipping import load_script
+from mapducer.connectors.databases.mysql_types import MOST_PLACES
 from mapducer.engine import ordering
 from mapducer.engine.aggregate import Aggregator, Combiner
 from mapducer.engine.builtin_reducers import BUILTIN_REDUCERS, EXACT
@@ -19,7 +20,7 @@ from mapducer.engine.settings import check_function
 from mapducer.storage import columns
 from mapducer.storage.pairs import Pairs, stable_order
 
-_MEAN_PLACES = 20
+SMALLEST_DECIMAL = decimal.Decimal(1).scaleb(-MOST_PLACES)
 
 
 class Selection(Aggregator):
@@ -60,8 +61,8 @@ def as_written(recipe: Recipe, scale: int, results: Pairs) -> Pairs:
             return type(value)(map(convert, value))
         if scale:
             return decimal.Decimal(value).scaleb(-scale, EXACT)
-        if isinstance(value, decimal.Decimal) and int(value.as_tuple().exponent) < -_MEAN_PLACES:
-            return value.quantize(decimal.Decimal(1).scaleb(-_MEAN_PLACES), context=EXACT)
+        if isinstance(value, decimal.Decimal) and int(value.as_tuple().exponent) < -MOST_PLACES:
+            return value.quantize(SMALLEST_DECIMAL, context=EXACT)
         return value
 
     if scale or (recipe.name == "mean" and results.values.type == columns.PICKLED):

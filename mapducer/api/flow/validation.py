@@ -17,6 +17,7 @@ from mapducer.connectors.databases import redis, values
 from mapducer.connectors.databases.mysql import TableColumn, quote
 from mapducer.connectors.databases.mysql_sink import Target
 from mapducer.connectors.databases.mysql_source import Table
+from mapducer.connectors.databases.mysql_types import MOST_PLACES
 from mapducer.connectors.databases.redis_sink import Keyspace
 from mapducer.connectors.databases.redis_source import Hashes
 from mapducer.engine.drain import pairs_from
@@ -122,10 +123,11 @@ class _Summary:
         if not self.numbers:
             return [None, None] if name == "both" else [None]
         most = max(self.largest)
+        mean = self.total / self.numbers
         inexact: Any = float if isinstance(most, float) else Fraction
         return {
             "sum": [inexact(self.total)],
-            "mean": [float(self.total / self.numbers)],
+            "mean": [float(round(mean, MOST_PLACES) if isinstance(most, Decimal) else mean)],
             "min": [self.least],
             "max": [most],
             "range": [inexact(Fraction(most) - Fraction(self.least))],

@@ -14,11 +14,11 @@ from mapducer.connectors.databases.drivers import driver
 Kind = Literal["int", "decimal", "float", "text", "binary", "other"]
 
 _KINDS: dict[Kind, str] = {
-    "int": r"(tiny|small|medium|big)?int|year",
+    "int": r"(tiny|small|medium|big)?int|year|bit",
     "decimal": r"decimal",
     "float": r"float|double",
     "text": r"(var)?char|\w*text|enum|set",
-    "binary": r"(var)?binary|\w*blob|bit",
+    "binary": r"(var)?binary|\w*blob",
 }
 _HINTS = {
     1045: "check user and password",
@@ -33,6 +33,7 @@ class MySqlError(MapducerError):
 
 class TableColumn(NamedTuple):
     name: str
+    declared: str  # such as "int(11) unsigned"
     kind: Kind
     scale: int
     nullable: bool
@@ -93,6 +94,8 @@ class Connection:
             raise UsageError(f"{server} does not offer TLS, but params.tls asks for it")
         # By default a metadata lock is awaited for a day, and a slow reader is dropped after a minute.
         self.run("SET SESSION lock_wait_timeout = 60, net_write_timeout = 3600, wait_timeout = 2000000")
+        # A server's guards for people at a prompt would cut results short, or refuse a publish.
+        self.run(f"SET SESSION sql_select_limit = {2**64 - 1}, sql_safe_updates = 0")
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -104,6 +107,11 @@ class Connection:
             failure = MySqlError(f"{self.server}: {reason}" + (f"; {_HINTS[code]}" if code in _HINTS else ""))
             failure.code = code
             raise failure from None
+        except UnicodeEncodeError as error:
+            raise UsageError(
+                f"{error.object[error.start]!r} cannot be sent to {self.server} in {self.server.charset}; "
+                'set params.charset to "utf8mb4"'
+            ) from None
 
     def run(self, statement: str, values: Sequence[Any] | None = None) -> int:
         """Gives the number of rows changed. Without `values`, a % in the statement is just a %."""
@@ -159,9 +167,22 @@ class Connection:
             kind = next((kind for kind, pattern in _KINDS.items() if re.match(rf"({pattern})\b", declared)), None)
             scale = re.match(r"decimal\(\d+,(\d+)", declared)
             described.append(
-                TableColumn(name, kind or "other", int(scale[1]) if scale else 0, nullable == "YES", collation)
+                TableColumn(
+                    name, declared, kind or "other", int(scale[1]) if scale else 0, nullable == "YES", collation
+                )
             )
         return described
+
+    def tables_behind(self, table: str) -> set[tuple[str, str]]:
+        """The table with its database and, if it is a view, every pair of names that it or its own views hold."""
+        waiting, found = {(self.server.database, table)}, set()
+        while waiting:
+            found.add(place := waiting.pop())
+            query = "SELECT VIEW_DEFINITION FROM information_schema.VIEWS WHERE TABLE_SCHEMA = %s AND TABLE_NAME = %s"
+            for (definition,) in self.rows(query, place):
+                named = re.findall(r"`((?:[^`]|``)+)`\.`((?:[^`]|``)+)`", definition or "")
+                waiting |= {(database.replace("``", "`"), name.replace("``", "`")) for database, name in named} - found
+        return found
 
     def exact_collation(self) -> str:
         """One that keeps `a`, `A` and `a ` apart."""

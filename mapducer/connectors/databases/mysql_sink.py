@@ -67,10 +67,10 @@ class MySqlSink(RowSink):
         source, target = self._source, self._target
         if isinstance(source, Table):
             fold = str.lower if connection.one("SELECT @@lower_case_table_names") else str
-            if [fold(source.server.database), fold(source.name)] == [fold(target.server.database), fold(target.name)]:
-                with source.server.connect() as other:
-                    if connection.shares_server_with(other):
-                        raise UsageError(f"{self.name} is both the source and the target; choose another targettable")
+            with source.server.connect() as other:
+                read = {(fold(database), fold(name)) for database, name in other.tables_behind(source.name)}
+                if (fold(target.server.database), fold(target.name)) in read and connection.shares_server_with(other):
+                    raise UsageError(f"{self.name} is both the source and the target; choose another targettable")
 
     def _refuse_if_not_transactional(self, connection: Connection) -> None:
         engines = connection.rows(
@@ -95,11 +95,7 @@ class MySqlSink(RowSink):
             extents = world.gather(self._extents(results))
             if extents:
                 found = [reduce(operator.or_, column) for column in zip(*extents)]
-                known = [
-                    extent if extent.kinds - {type(None)} else extent | hint
-                    for extent, hint in zip(found, self._extents([example]))
-                ]
-                self._create_staging(known)
+                self._create_staging(list(map(Extent.widened_by, found, self._extents([example]))))
         for first in range(0, world.size, _MOST_LOADERS):  # a server has few connections to give
             loaders = [Task(rank, rank=rank) for rank in range(first, min(world.size, first + _MOST_LOADERS))]
             worker.run_tasks("sink", loaders, lambda _: self._insert(worker, results))
@@ -180,6 +176,11 @@ class MySqlSink(RowSink):
             changes = ", ".join(f"t.{name} = s.{name}" for name in names[1:])
             connection.run(f"UPDATE {joined} SET {changes}, s.{_FOUND} = TRUE")
             written = connection.one(f"SELECT COUNT(*) FROM {joined}")
+            if written > connection.one(f"SELECT COUNT(*) FROM {staging} WHERE {_FOUND}"):
+                raise UsageError(
+                    f"{self.name} was left as it was, since it has several rows for one of the result's keys, "
+                    "and all would be overwritten. Choose a table with one row for each key"
+                )
         listed = ", ".join(names)
         written += connection.run(f"INSERT INTO {target} ({listed}) SELECT {listed} FROM {staging} WHERE NOT {_FOUND}")
         # Even strict mode rounds numbers and trims spaces in silence, so read the rows back.

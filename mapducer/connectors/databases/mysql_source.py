@@ -70,7 +70,7 @@ class MySqlSource(RowSource):
         leading = {
             row[4].lower() for row in connection.rows(f"SHOW INDEX FROM {quote(table.name)}") if row[3] == 1 and row[4]
         }
-        if split.kind != "int" or split.name.lower() not in leading:
+        if split.kind != "int" or "int" not in split.declared or split.name.lower() not in leading:
             return ["TRUE"]  # each range would cost a scan of the whole table
         low, high = connection.rows(f"SELECT MIN({name}), MAX({name}) FROM {quote(table.name)}")[0]
         edges = [] if low is None else [low + (high + 1 - low) * at // table.shards for at in range(table.shards + 1)]
@@ -157,6 +157,8 @@ def _field(column: TableColumn) -> str:
     text = quote(column.name)
     if column.kind == "binary":
         text = f"LPAD(HEX({text}), 2 * LENGTH({text}), 0)"
+    elif column.declared.startswith("bit"):
+        text = f"{text} + 0"
     elif column.kind == "float":
         text = f"{text} + 0e0"  # a FLOAT would be written with six digits
     elif column.kind == "other" or (

@@ -9,6 +9,7 @@ from typing import Any
 from mapducer.base.errors import UsageError
 
 LONGEST_INDEXED = 768  # characters of utf8mb4 in InnoDB's 3072-byte index entry
+MOST_PLACES = 30  # of a DECIMAL column
 
 
 @dataclass
@@ -40,13 +41,17 @@ class Extent:
         sizes = map(max, (self.length, self.biggest, self.scale), (other.length, other.biggest, other.scale))
         return Extent(self.kinds | other.kinds, *sizes)
 
+    def widened_by(self, example: "Extent") -> "Extent":
+        """An example stands in for a column of NULLs, and gives decimals the places that a later run may need."""
+        return self | example if self.kinds <= {type(None)} or Decimal in self.kinds & example.kinds else self
+
     def number_type(self) -> str | None:
         kinds = self.kinds - {type(None)}
         if kinds <= {int} and self.biggest < 2**63:
             return "BIGINT"
         if kinds <= {int, float} and self.biggest <= 2**53:
             return "DOUBLE"
-        if kinds <= {int, Decimal} and self.scale <= 30 and len(str(self.biggest)) + self.scale <= 65:
+        if kinds <= {int, Decimal} and self.scale <= MOST_PLACES and len(str(self.biggest)) + self.scale <= 65:
             return f"DECIMAL(65, {self.scale})"
         return None
 
