@@ -97,7 +97,20 @@ def test_a_failing_child_fails_the_job_with_its_stderr(either, role, ending, sai
         ("(exit 4) | cat", 4),
         ("cat | (exit 5) | cat; echo later", 5),
         ("( (exit 6) | cat)", 6),
+        ("( (exit 6) | cat; echo later) | cat", 6),
+        ("f() { (exit 7) | cat; echo later; }; f", 7),
+        ("f() { (exit 8); echo later; }; f", 8),
+        ("{ (exit 9); echo later; } | cat", 9),
+        ("x=$( (exit 3) | cat); echo later", 3),
+        ("if (exit 3) | cat; then echo yes; fi", 3),
+        ("echo | cat; exit 2", 2),
         ("no-such-program", 127),
+        ("if yes | grep -q y; then echo found; else echo missed; fi", None),
+        ("yes | head -1 && echo after", None),
+        ('x=$(yes | head -1); echo "$x"; (yes | head -1)', None),
+        ('echo a | grep b || echo "status $? of ${PIPESTATUS[*]}"', None),
+        ('echo "$(false; echo whole)"; seq 3 | while read -r n; do echo "$n"; done', None),
+        ("{ while :; do echo y; done; } | head -1", None),
         ("yes | head -1 # comment", None),
         ("yes | head -1; echo 'a \"b\"'", None),
         ("echo | { grep x || [ $? = 1 ]; } | cat", None),
@@ -206,18 +219,18 @@ def test_retries_rerun_a_whole_child():
     assert parts() == {"part-0": b"a\na\n"}
 
 
-@pytest.mark.parametrize("edited", [False, True])
-def test_a_resume_reruns_only_unfinished_children_unless_a_named_file_changed(mpich, edited):
-    write_files({"map.sh": r"printf '%s\ta\n' $WORKER_ID"}, ".")
+@pytest.mark.parametrize(("edited", "folder"), [(False, "."), (True, "."), (True, "sub")])
+def test_a_resume_reruns_only_unfinished_children_unless_a_named_file_changed(mpich, edited, folder):
+    write_files({"map.sh": r"printf '%s\ta\n' $WORKER_ID"}, folder)
     options = {
-        "mapper": "echo >> mapped; bash map.sh",
+        "mapper": f"echo >> mapped; cd {folder} && bash map.sh",
         "reducer": "echo >> reduced; cat; [ $WORKER_ID = 0 -o -d mended ]",
         "checkpoint": "kept",
     }
     run(mpich, 1, **options).fail()
     os.mkdir("mended")
     if edited:
-        write_files({"map.sh": r"printf '%s\tbb\n' $WORKER_ID"}, ".")
+        write_files({"map.sh": r"printf '%s\tbb\n' $WORKER_ID"}, folder)
     run(mpich, 3, **options).succeed()
     assert output() == ["bb" if edited else "a"] * 2
     assert (len(notes("mapped")), len(notes("reduced"))) == ((4, 4) if edited else (2, 3))

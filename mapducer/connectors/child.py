@@ -15,6 +15,7 @@ from typing import IO, Any
 from mapducer.base import environment
 from mapducer.base.errors import MapducerError, TaskError
 from mapducer.base.units import KIB, MIB
+from mapducer.connectors import shell
 from mapducer.engine import tally
 
 _PIPE_SIZE = MIB
@@ -24,13 +25,6 @@ _LONGEST_LOG_LINE = 64 * KIB
 _ATOMIC_RUN = re.compile(rb"(?s:.{0,4095})\n|.*\n")
 _COUNTER = re.compile(rb"^reporter:counter:([^,\n]*),([^\n]*),\s*(-?\d+)\s*?\n", re.MULTILINE)
 
-# Any stage's failure ends the shell with that status, except SIGPIPE (141) before the last stage.
-_BEFORE = (
-    '_mapducer_judge() { local status; for status in "${@:1:$#-1}"; do ((status == 0 || status == 141)) || '
-    'exit "$status"; done; ((${!#} == 0)) || exit "${!#}"; _mapducer_cut=1; }; '
-    "set -o pipefail; trap '_mapducer_judge \"${PIPESTATUS[@]}\"' ERR; "
-)
-_AFTER = "\n\nexit $(($? == 141 && ${_mapducer_cut:-0} ? 0 : $?))"
 # Leads the child's process group, and kills it when our end of the pipe closes, even by SIGKILL.
 _WATCHDOG = "trap '' USR1 TERM INT HUP; read; kill -KILL 0"
 
@@ -90,7 +84,7 @@ class Child:
             )
             process = stack.enter_context(
                 subprocess.Popen(
-                    ["bash", "-c", _BEFORE + self.command + _AFTER],
+                    ["bash", "-c", shell.script_for(self.command)],
                     bufsize=0,
                     stdin=pipe,
                     stdout=pipe,

@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise, product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mapducer.base import machine
@@ -146,7 +147,12 @@ def _files_named_in(command: str) -> Iterator[str]:
     words = re.split(r"""[\s'"`;|&()<=,]+""", command)
     with suppress(ValueError):
         words += shlex.split(command)
-    for word in map(os.path.expanduser, filter(None, words)):
-        for path in (word, shutil.which(word), word.replace(".", os.sep) + ".py"):
-            if path and os.path.isfile(path):
+    words = list(map(os.path.expanduser, filter(None, words)))
+    folders = {os.getcwd()}
+    for before, word in pairwise(words):
+        if before in ("cd", "pushd", "-C"):
+            folders |= set(filter(os.path.isdir, (os.path.abspath(os.path.join(start, word)) for start in folders)))
+    for word, folder in product(words, folders):
+        for path in filter(None, (word, shutil.which(word), word.replace(".", os.sep) + ".py")):
+            if os.path.isfile(path := os.path.join(folder, path)):
                 yield os.path.abspath(path)
