@@ -57,9 +57,21 @@ def test_compressed_files_whole_joined_and_cut_short(suffix):
     member = Path(f"one.{suffix}").read_bytes()
     write_files({f"a.{suffix}": member * 2})
     assert read_lines() == [f"{number}\n" for number in range(5000)] * 2
-    write_files({f"a.{suffix}": member[:-20]})
-    with pytest.raises(MapducerError, match=rf"in/a.{suffix}.*damaged or cut short"):
-        read_lines(overwrite=True)
+    for spoilt in (member[:-20], member + member[:-20], member + b"?" + member[1:]):
+        write_files({f"a.{suffix}": spoilt})
+        with pytest.raises(MapducerError, match=rf"in/a.{suffix}.*damaged or cut short"):
+            read_lines(overwrite=True)
+
+
+def test_xz_streams_may_be_padded():
+    write_files({"a.xz": (lzma.compress(b"line\n") + bytes(100_000)) * 2})
+    assert read_lines() == ["line\n"] * 2
+
+
+def test_a_pattern_passes_over_marker_folders_unless_it_names_them():
+    write_files({"day/a": "done\n", "day/_temporary/0/a": "half\n"})
+    assert read_lines("in/**/a") == ["done\n"]
+    assert read_lines("in/day/_temporary/*/a", overwrite=True) == ["half\n"]
 
 
 @pytest.mark.parametrize("encoding", ["latin-1", "utf-16", "utf-16-le", "utf-16-be"])

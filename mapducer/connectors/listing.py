@@ -43,8 +43,10 @@ class Listing:
         if os.path.lexists(pattern):  # a name that exists is never a glob, and is read even if hidden
             self._add(pattern, ())
         elif matches := glob.glob(pattern, recursive=True):
+            unasked = _MARKERS.difference(pattern.split(os.sep)[:-1])
             for path in sorted(matches):
-                self._add_unless_marker(path, ())
+                if unasked.isdisjoint(path.split(os.sep)[:-1]):
+                    self._add_unless_marker(path, ())
         elif glob.has_magic(pattern) or "{" in pattern:
             raise UsageError(f"the input pattern {pattern!r} matches nothing (looked from {self._cwd})")
         else:

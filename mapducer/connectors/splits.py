@@ -2,7 +2,6 @@
 
 import codecs
 import io
-import os
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -10,10 +9,10 @@ from typing import IO, Any, NamedTuple
 
 from mapducer.base.errors import UsageError, blame
 from mapducer.base.units import MIB
+from mapducer.connectors import compression
 from mapducer.connectors.listing import InputFile
 from mapducer.engine.schedule import Task
 
-_COMPRESSED = {".gz": "gz", ".bgz": "gz", ".bz2": "bz2", ".xz": "xz", ".zst": "zst"}
 _TASKS_PER_RANK = 32
 _MOST_BUNDLED = 4 * MIB
 _BUFFER_SIZE = 1 << 16
@@ -41,13 +40,9 @@ def parse_encoding(encoding: object) -> str | None:
         raise UsageError(f'encoding must be a name such as "utf-8", or None for bytes, not {encoding!r}') from None
 
 
-def compression_of(path: str) -> Any:
-    return _COMPRESSED.get(os.path.splitext(path)[1].lower())
-
-
 def unpacked_size(files: Iterable[InputFile]) -> int:
     """A guess at the bytes that reading the files gives."""
-    return sum(file.size * (4 if compression_of(file.path) else 1) for file in files)
+    return sum(file.size * (4 if compression.format_of(file.path) else 1) for file in files)
 
 
 def cut(files: Sequence[InputFile], size: int | None, encoding: str | None = None) -> list[Split]:
@@ -56,7 +51,7 @@ def cut(files: Sequence[InputFile], size: int | None, encoding: str | None = Non
         size = None
     splits = []
     for file in files:
-        step = size if size and not compression_of(file.path) else file.size
+        step = size if size and not compression.format_of(file.path) else file.size
         starts = range(0, file.size, step) if file.size else [0]
         splits += [Split(file, start, min(start + step, file.size)) for start in starts]
     return splits
@@ -144,10 +139,8 @@ class SplitReader:
         except OSError as error:
             raise UsageError(f"cannot read the input: {error.strerror}. Is it there on every node?") from None
         self._open = file, split
-        if compression := compression_of(split.file.path):
-            from xopen import xopen
-
-            return stack.enter_context(xopen(io.BufferedReader(file), "rb", threads=0, format=compression))
+        if form := compression.format_of(split.file.path):
+            return stack.enter_context(compression.unpacked(file, form))
         if split.size == split.file.size:
             return stack.enter_context(io.BufferedReader(file, _BUFFER_SIZE if split.size > _BUFFER_SIZE else 8192))
         start = _line_start(file, split.start, split.end)
@@ -172,7 +165,7 @@ class SplitReader:
             innermost = traceback.extract_tb(error.__traceback__)[-1].filename
             if "codecs" in innermost or "encodings" in innermost:
                 return _undecodable(getattr(error, "reason", str(error)), self._encoding)
-        if compression_of(path) and _is_damage(error):
+        if compression.format_of(path) and compression.is_damage(error):
             return UsageError(f"the compressed input is damaged or cut short ({error}); replace the file")
         return None
 
@@ -182,8 +175,3 @@ def _undecodable(reason: str, encoding: str) -> UsageError:
         f"the input is not {encoding} text ({reason}). "
         'Set the encoding option to what it is, such as "latin-1" or "utf-16", or to None for bytes'
     )
-
-
-def _is_damage(error: BaseException) -> bool:
-    names = ("BadGzipFile", "IsalError", "LZMAError", "ZstdError")
-    return type(error).__name__ in names or "end-of-stream marker" in str(error) or "Invalid data stream" in str(error)
