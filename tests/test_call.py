@@ -264,3 +264,36 @@ def test_more_than_2_gib_to_one_rank_and_a_record_larger_than_a_round(launcher):
     report = launcher.returned(2, lambda: mapducer(mapfunc, reducefunc, "in", "out", launcher.numkids(2)), 600)[0]
     assert output() == [f"k (4600000000, {2 * (120 + sum(range(200)))})"]
     assert report.bytes_shuffled > 2**31
+
+
+SETTINGS = """
+import threading
+LEAST, STOP, UNSET, LOCK = 0, set(), object(), threading.Lock()
+
+class Style:
+    suffix = ""
+
+def keep(word, default=UNSET):
+    with LOCK:
+        return default is UNSET and len(word) >= LEAST and word not in STOP
+"""
+CONFIGURED = """
+import late, settings
+from mapducer import mapducer
+from settings import Style, keep
+
+settings.LEAST, Style.suffix, late.WEIGHT = 2, "!", 5
+settings.STOP.add("the")
+
+def mapfunc(path, handle):
+    from late import WEIGHT
+    return [(word + Style.suffix, WEIGHT) for word in handle.read().split() if keep(word)]
+
+mapducer(mapfunc, "sum", "in", "out", 2)
+"""
+
+
+def test_what_the_script_sets_in_its_modules_reaches_every_rank(either):
+    write_files({"in/a": "a the cat", "in/b": "the cat", "settings.py": SETTINGS, "late.py": ""}, ".")
+    either.script(2, CONFIGURED).succeed()
+    assert output() == ["cat! 10"]

@@ -92,18 +92,22 @@ def mapper(weight):
     return mapfunc
 
 def reducefunc(key, values):
+    import late
     assert not os.path.exists("fail")
-    return sum(values)
+    return sum(values) + int(sys.argv[6])
 
 mapducer(mapper(int(sys.argv[4])), reducefunc, "in", "out", 1, sys.argv[5], checkpoint="kept", depends=["lookup"])
 """
-ARGUMENTS = ["s", "p", "x", "1", "%s %s"]
+ARGUMENTS = ["s", "p", "x", "1", "%s %s", "0"]
 CHANGES = {
     "nothing": {},
     "input": {"in/a": "other"},
     "a new input": {"in/b": "b"},
     "script": {"job.py": SCRIPT + "# edited"},
     "module": {"helper.py": "def shape(word): return word.upper()"},
+    "a module that a function imports": {"late.py": "import later.on  # edited"},
+    "a module that that one imports": {"later/on.py": "# edited"},
+    "an argument that a function reads": {5: "1"},
     "lookup file": {"lookup": "other"},
     "global": {0: "t"},
     "module attribute": {1: "q"},
@@ -116,7 +120,7 @@ CHANGES = {
 @pytest.mark.parametrize("change", CHANGES)
 def test_nothing_stale_is_served(kids, change):
     files = {"in/a": "word", "job.py": SCRIPT, "helper.py": "def shape(w): return w", "lookup": "", "fail": ""}
-    write_files(files, ".")
+    write_files(files | {"late.py": "import later.on", "later/on.py": ""}, ".")
     assert "mapped" in kids.start(1, "job.py", *ARGUMENTS, env={"PYTHONHASHSEED": "1"}).fail().out
     os.unlink("fail")
     write_files({name: text for name, text in CHANGES[change].items() if isinstance(name, str)}, ".")
@@ -170,6 +174,15 @@ def test_a_rerun_that_finds_it_had_published_succeeds(monkeypatch):
     assert job(2).records_out == len(expected(words, add))
     assert len(notes("mapped")) == 6
     assert not os.listdir("kept")
+
+
+def test_overwrite_with_other_ranks_gives_that_many_parts():
+    write_prose()
+    job(1)
+    job(2)
+    assert len(parts()) == 1
+    job(2, overwrite=True)
+    assert (len(parts()), output()) == (2, expected(words, add))
 
 
 def test_a_finished_call_is_not_redone_unless_its_result_was_touched():

@@ -16,7 +16,7 @@ from mapducer.base import environment, machine
 from mapducer.base.errors import JobInterrupted, KidDied, MapducerError
 from mapducer.cluster import signals
 from mapducer.cluster.local_world import receive, send
-from mapducer.cluster.shipping import ship
+from mapducer.cluster.module_state import ship_with_modules
 from mapducer.cluster.world import GRACE_SECONDS, World, dumps
 
 T = TypeVar("T")
@@ -64,7 +64,7 @@ class Kids:
 
     def run(self, work: Callable[[World], T]) -> T:
         """Run `work` on every kid, and give rank 0's result. If a kid dies or sticks, all are ended."""
-        parcel = ship(work)
+        parcel = ship_with_modules(work)
         try:
             for line in self._lines:
                 send(line, parcel)

@@ -5,15 +5,16 @@ import marshal
 import os
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from types import CodeType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 from weakref import WeakSet
 
 import cloudpickle
 
 from mapducer.base.errors import MapducerError, UsageError, brief
+from mapducer.base.user_code import is_users
 
 JOB_MODULE = "__job__"  # a file of functions, loaded by `load_script`
 
@@ -23,13 +24,16 @@ _own_classes: "WeakSet[type]" = WeakSet()
 
 
 class _Tracer(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, parcel: io.BytesIO) -> None:
+    def __init__(self, parcel: io.BytesIO, modules: set[str] | None) -> None:
         super().__init__(parcel, pickle.HIGHEST_PROTOCOL)
+        self._modules = modules
         self.last: object = None  # after a failure, the culprit
         self.script_classes: list[type] = []
 
     def reducer_override(self, value: object) -> Any:
         self.last = value
+        if self._modules is not None:
+            self._modules.update(filter(_is_users_import, _modules_named_by(value)))
         if isinstance(value, CodeType):  # cloudpickle would drop the file's name from tracebacks
             return marshal.loads, (marshal.dumps(value, 2),)
         if isinstance(value, _CACHED) and value.__module__ in _SCRIPTS:  # it would go by a name that kids lack
@@ -43,6 +47,18 @@ class _Tracer(cloudpickle.Pickler):  # type: ignore[misc]
         return *reduced[:5], partial(_fill_class, reduced[5])
 
 
+def _modules_named_by(value: object) -> Sequence[Any]:
+    if isinstance(value, CodeType):  # it may import them as it runs
+        return value.co_names
+    if isinstance(value, ModuleType):
+        return [value.__name__]
+    return [value.__module__] if isinstance(value, FunctionType | type | _CACHED) else []
+
+
+def _is_users_import(name: str) -> bool:
+    return name not in _SCRIPTS and sys.modules.get(name) is not None and is_users(sys.modules[name])
+
+
 def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
     return lru_cache(**parameters)(function)
 
@@ -53,9 +69,10 @@ def _fill_class(fill: Callable[[type, Any], None], kind: type, state: Any) -> No
         fill(kind, state)
 
 
-def ship(value: object) -> bytes:
+def ship(value: object, modules: set[str] | None = None) -> bytes:
+    """`modules` gains the names of the user's modules that the other side will import."""
     parcel = io.BytesIO()
-    tracer = _Tracer(parcel)
+    tracer = _Tracer(parcel, modules)
     try:
         tracer.dump(value)
         tracer.dump(tracer.script_classes)

@@ -17,7 +17,8 @@ from mapducer.base.errors import MapducerError, UsageError, notice
 from mapducer.cluster import exits, signals
 from mapducer.cluster.kids import Kids
 from mapducer.cluster.local_world import LocalWorld
-from mapducer.cluster.shipping import ship, unship
+from mapducer.cluster.module_state import ship_with_modules
+from mapducer.cluster.shipping import unship
 from mapducer.cluster.world import World
 
 if TYPE_CHECKING:
@@ -108,7 +109,7 @@ class DrivenTeam(Team):
         self.launched = world.size
 
     def run(self, work: Callable[[World], T], size: int) -> T:
-        order = ship((work, size))
+        order = ship_with_modules((work, size))
         with signals.caught():
             return self.world.run(partial(self._obey, order))  # type: ignore[no-any-return]
 

@@ -35,7 +35,7 @@ class OutputFolder(StagedFolder):
     def __init__(self, path: str, overwrite: bool) -> None:
         self._shown = path
         self.name = self._path = os.path.realpath(path)  # so a symlink stays, and its target is replaced
-        self._overwrite = overwrite
+        self.overwrite = overwrite
         self._parent = os.path.dirname(self._path)
         self._prefix = f".mapducer-{zlib.crc32(os.fsencode(os.path.basename(self._path))):08x}-"
         self._replaces: object = None
@@ -85,7 +85,7 @@ class OutputFolder(StagedFolder):
                 f"the output {self._shown!r} holds {strangers[0]!r}, which is not one of our parts and is never "
                 "deleted. Move it, or choose another folder"
             )
-        if os.listdir(self._path) and not self._overwrite:
+        if os.listdir(self._path) and not self.overwrite:
             raise UsageError(
                 f"the output {self._shown!r} holds an earlier result. "
                 "Pass overwrite=True (--overwrite) to replace it, or choose another folder"

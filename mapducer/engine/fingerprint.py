@@ -1,27 +1,28 @@
 """A digest of everything that decides a job's result, the same from run to run if nothing changed."""
 
 import copyreg
+import dis
 import hashlib
+import importlib.util
 import io
 import os
 import pickle
 import re
-import site
 import sys
-import sysconfig
 import types
 from collections.abc import Iterable, Iterator, MappingView
-from functools import cache
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+from mapducer.base.user_code import is_users, is_users_file, loaded_files
 
 
 def fingerprint(identity: object, files: Iterable[str]) -> str:
     """Covers `identity` with the code and values that its functions use, the user's modules, and `files`."""
     digest = _Digest()
-    sources = {getattr(module, "__file__", None) for module in list(sys.modules.values()) if _is_users(module)}
-    for path in sorted(path for path in sources if path and os.path.isfile(path)):
+    for path in sorted(loaded_files()):
         with open(path, "rb") as source:
             digest.write(source.read())
     _Walker(digest).dump((sys.version_info[:2], identity, [stamp for path in files for stamp in stamps(path)]))
@@ -36,22 +37,41 @@ def stamps(path: str) -> Iterator[tuple[str, int, int]]:
         yield file, status.st_size, status.st_mtime_ns
 
 
-@cache
-def _installed() -> tuple[str, ...]:
-    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), _PACKAGE]
-    return tuple(os.path.realpath(folder) + os.sep for folder in folders)
+def _sources_imported_by(code: types.CodeType, package: str | None) -> list[bytes]:
+    """The user's modules that a function imports as it runs, and those that they import in turn."""
+    waiting = _imports(code)
+    waiting |= {package.partition(".")[0]} if waiting and package else set()  # an import may be relative
+    seen, sources = set(), []
+    while waiting:
+        seen.add(name := waiting.pop())
+        for source in map(Path.read_bytes, _users_files(name)):
+            sources.append(source)
+            waiting |= _imports_in(source) - seen
+    return sorted(sources)
 
 
-def _is_users(module: object) -> bool:
-    if not isinstance(module, types.ModuleType):
-        return module is None  # code run from a file that was never imported
-    path = vars(module).get("__file__")
-    return module.__name__ == "__main__" or bool(path and not _is_installed(path))
+def _users_files(name: str) -> list[Path]:
+    with suppress(ImportError, ValueError):
+        if spec := importlib.util.find_spec(name):
+            folders = filter(is_users_file, spec.submodule_search_locations or ())
+            own = [Path(spec.origin)] if spec.origin and spec.has_location and is_users_file(spec.origin) else []
+            return list(
+                filter(Path.is_file, [file for folder in folders for file in Path(folder).rglob("*.py")] or own)
+            )
+    return []
 
 
-@cache
-def _is_installed(path: str) -> bool:
-    return os.path.realpath(path).startswith(_installed())
+@lru_cache(maxsize=1024)
+def _imports_in(source: bytes) -> set[str]:
+    try:
+        return _imports(compile(source, "", "exec"))
+    except (SyntaxError, ValueError):
+        return set()
+
+
+def _imports(code: types.CodeType) -> set[str]:
+    steps = (step for part in _nested(code) for step in dis.get_instructions(part))
+    return {step.argval.partition(".")[0] for step in steps if step.opname == "IMPORT_NAME"}
 
 
 class _Digest:
@@ -126,7 +146,7 @@ def _digest_of(value: object) -> bytes:
 
 
 def _contents(value: types.FunctionType | type) -> object:
-    users = _is_users(sys.modules.get(value.__module__))
+    users = is_users(sys.modules.get(value.__module__))
     if isinstance(value, type):
         members = {name: member for name, member in vars(value).items() if name != "__slotnames__"}
         return (value.__bases__, members) if users else None
@@ -138,13 +158,17 @@ def _contents(value: types.FunctionType | type) -> object:
             cells.append(None)
     if not users:
         return cells  # a library's decorator may wrap the user's function
-    names = sorted(_names(value.__code__))
+    names = sorted({name for code in _nested(value.__code__) for name in code.co_names})
     used = {name: value.__globals__[name] for name in names if name in value.__globals__}
     modules = [module for module in [*used.values(), *cells] if isinstance(module, types.ModuleType)]
-    attributes = [[vars(module).get(name) for name in names] for module in modules if _is_users(module)]
-    return value.__code__, value.__defaults__, value.__kwdefaults__, vars(value), cells, used, attributes
+    attributes = [[vars(module).get(name) for name in names] for module in modules if is_users(module)]
+    imported = _sources_imported_by(value.__code__, value.__globals__.get("__package__"))
+    outside = used, attributes, imported, sys.argv if "argv" in names else None
+    return value.__code__, value.__defaults__, value.__kwdefaults__, vars(value), cells, outside
 
 
-def _names(code: types.CodeType) -> set[str]:
-    nested = (_names(constant) for constant in code.co_consts if isinstance(constant, types.CodeType))
-    return set(code.co_names).union(*nested)
+def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _nested(constant)

@@ -80,6 +80,8 @@ def _resume(job: Job[Any], code: object) -> Report | None:
     receipt = job.sink.published_receipt(job.checkpoint.read("receipt"))
     if not receipt or receipt["fingerprint"] != digest:
         return None
+    if job.sink.overwrite and receipt["report"]["ranks"] != job.size:  # the user wants another number of parts
+        return None
     job.checkpoint.remove()
     if job.settings.progress:
         notice(f"{job.sink.name} already holds this job's result")

@@ -8,6 +8,7 @@ class Sink(ABC):
     """The leader prepares, publishes and discards. In between, ranks write to what a copy of the sink names."""
 
     name: str  # says which checkpoint is this job's
+    overwrite = False  # the user allows a published result to be replaced
 
     @abstractmethod
     def prepare(self) -> None:
