@@ -96,3 +96,10 @@ def test_a_bad_batch(batch, message):
 def test_a_dataset_shuffles_batches_too():
     with Context(1) as sc:
         assert sc.range(3).map(lambda _: Batch(np.arange(2), 5)).reduceByKey(max).collect() == [(0, 5), (1, 5)]
+
+
+def test_rows_of_a_masked_matrix_keep_their_masks():
+    write_files(1)
+    rows = np.ma.masked_equal([[1, 9], [9, 2]], 9)
+    mapducer(lambda path, handle: Batch(["a", "b"], rows), lambda key, rows: rows[0].sum(), "in", "out", 1)
+    assert output() == ["a 1", "b 2"]

@@ -1,4 +1,5 @@
 import ast
+import functools
 import gzip
 import math
 import operator
@@ -131,6 +132,34 @@ def test_a_step_that_mutates_records_does_not_reach_stored_ones(sc):
         assert (
             sorted(stored.map(grow).collect()) == sorted(stored.map(grow).collect()) == [(n, [n, 0]) for n in range(5)]
         )
+
+
+@pytest.mark.parametrize(("function", "values"), [(max, [1.0, math.nan]), (operator.add, [1e308, 1e308, -1e308])])
+def test_odd_floats_are_reduced_as_the_function_would(solo, function, values):
+    pairs = solo.parallelize([(0, value) for value in values])
+    assert pairs.reduceByKey(function).collect() == [(0, functools.reduce(function, values))]
+
+
+def test_statistics_of_narrow_numpy_numbers(sc):
+    numbers = sc.parallelize(np.array([100, 200] * 50, np.uint8))
+    assert (numbers.mean(), numbers.stdev()) == pytest.approx((150, 50))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("operation", ["sort", "join", "group"])
+def test_ten_times_the_budget_stays_within_it(mpich, operation):
+    budget, rows = 64 * 2**20, 12_000_000  # each rank's share of these 112-byte rows is ten budgets
+
+    def script():
+        with Context(memory=budget) as sc:
+            pairs = sc.range(rows, numSlices=8).map(lambda n: (n * 7919 % rows // 3, f"{n:0100}"))
+            others = sc.range(rows // 3).map(lambda n: (n, n))
+            result = {"sort": pairs.sortByKey(), "join": pairs.join(others), "group": pairs.groupByKey()}[operation]
+            return result.count(), max(rank.peak_memory for report in sc.reports for rank in report.per_rank)
+
+    ((count, peak),) = mpich.returned(2, script, timeout=600)
+    assert count == (rows // 3 if operation == "group" else rows)
+    assert peak < budget + 200e6
 
 
 def test_ints_join_equal_floats(sc):

@@ -37,21 +37,21 @@ def run_page(name, launcher, **replacements):
 
 def test_readme(mpich):
     run_page("README.md", mpich)
-    assert "the 20" in output("counts")
+    assert "the 19" in output("counts")
 
 
 def test_tutorial(mpich):
     out = run_page("docs/tutorial.md", mpich)
     assert "\n3 the\n" in out
-    assert out.count("['and', 'of', 'the', 'with']") == 1
-    assert "20 the\t\n" in out
+    assert out.count("['and', 'are', 'of', 'the', 'with']") == 1
+    assert "19 the\t\n" in out
     assert "words with punctuation" in Path("letters.html").read_text()
 
 
 def test_the_doors_pages(kids):
     run_page("docs/mapducer.md", kids)
     assert output("spent") == ["1 1550", "2 480", "3 995"]
-    for page, printed in (("streaming", ""), ("datasets", "[('the', 20), ('and', 8), ('a', 7)]\n")):
+    for page, printed in (("streaming", ""), ("datasets", "[('the', 19), ('and', 9), ('a', 6)]\n")):
         for folder in ("examples", "jobs"):
             shutil.rmtree(folder)
         assert run_page(f"docs/{page}.md", kids) == printed
@@ -80,7 +80,7 @@ def clone():
 @pytest.mark.slow
 def test_quickstart_twice_in_a_fresh_clone(clone):
     for _ in range(2):
-        assert subprocess.check_output([clone / SETUP[0]], text=True, timeout=600).startswith("the 20\nand 8\n")
+        assert subprocess.check_output([clone / SETUP[0]], text=True, timeout=600).startswith("the 19\nand 9\n")
 
 
 @pytest.mark.slow
@@ -99,4 +99,4 @@ def test_an_installed_copy_counts_words(clone, route):
     shutil.copy(ROOT / "jobs/wordcount.py", ".")
     run("fresh/bin/mpiexec", "-n", "2", "fresh/bin/python", "wordcount.py", ROOT / "examples/sample", "out")
     run("fresh/bin/python", "wordcount.py", ROOT / "examples/sample", "alone")
-    assert "the 20" in set(output()) & set(output("alone"))
+    assert "the 19" in set(output()) & set(output("alone"))

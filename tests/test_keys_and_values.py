@@ -1,4 +1,5 @@
 import collections
+import dataclasses
 import datetime
 import decimal
 import enum
@@ -132,8 +133,34 @@ class Folded(str):
         return hash(self.lower())
 
 
+@dataclasses.dataclass(frozen=True)
+class Tag:
+    name: str
+
+    def __eq__(self, other):
+        return self.name.lower() == other.name.lower()
+
+
+@dataclasses.dataclass(frozen=True)
+class Cell:
+    row: int
+
+
+def test_a_keys_class_must_be_the_same_on_every_rank():
+    class Local(enum.Enum):
+        ONE = 1
+
+    write_files(2)
+    with pytest.raises(MapducerError, match="Define Local at the top level"):
+        mapducer(lambda path, handle: [(Local.ONE, 1)], "count", "in", "out", 1)
+    mapducer(lambda path, handle: [(Cell(1), 1)], "count", "in", "out", 2)
+    assert output() == ["Cell(row=1) 2"]
+
+
 @pytest.mark.parametrize("reducer", [listed, "count"])
-@pytest.mark.parametrize("key", [math.nan, (1, math.nan), np.float32("nan"), [1], {"a": 1}, object(), Folded("a")])
+@pytest.mark.parametrize(
+    "key", [Tag("a"), math.nan, (1, math.nan), np.float32("nan"), [1], {"a": 1}, object(), Folded("a")]
+)
 def test_keys_that_cannot_be_grouped_are_refused(key, reducer):
     write_files(1)
     with pytest.raises(MapducerError, match=r"cannot be a key.*Use "):
@@ -210,6 +237,13 @@ def test_builtins_take_numpy_numbers_and_infinities():
     pairs = [("a", np.int64(2**62))] * 4 + [("b", math.inf), ("b", 1.0), ("c", True), ("d", math.nan), ("d", 1)]
     mapducer(lambda path, handle: pairs, "sum", "in", "out", 1)
     assert output() == [f"a {2**64}", "b inf", "c 1", "d nan"]
+
+
+def test_sums_of_huge_floats():
+    write_files(1)
+    pairs = [("over", -1e308)] * 3 + [("back", value) for value in (1e308, 1e308, 0.5, -1e308, -1e308)]
+    mapducer(lambda path, handle: pairs, "sum", "in", "out", 1)
+    assert output() == ["back 0.5", "over -inf"]
 
 
 @pytest.mark.parametrize("name", ["sum", "min", "max", "mean"])

@@ -23,6 +23,7 @@ from mapducer.storage.columns import FLOAT, INT, Indices
 from mapducer.storage.pairs import Pairs
 
 EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
+HUGE = 1e290  # a sum of smaller floats cannot overflow
 
 
 def _numbers_only(name: str, pairs: Pairs) -> Pairs:
@@ -58,7 +59,7 @@ def _float_sums(codes: Indices, count: int, floats: Indices) -> list[Indices] | 
     """Arrays that add up to each key's exact sum, or None for values that are huge or not finite."""
     levels = []
     while largest := float(np.abs(floats).max()):
-        if not largest < 1e290:
+        if not largest < HUGE:
             return None
         # Adding a big power of two and taking it away leaves a value's top bits, and those add without rounding.
         anchor = 2.0 ** (math.frexp(largest)[1] + (len(floats) + 1).bit_length())
@@ -72,10 +73,12 @@ def _exact_terms(values: Sequence[Any]) -> list[Any]:
     """A few numbers with the same exact sum, holding a float if `values` does."""
     floats = [value for value in values if isinstance(value, float)]
     others = [value for value in values if not isinstance(value, float)]
+    if not all(map(math.isfinite, floats)):
+        return [sum(value for value in floats if not math.isfinite(value))]
+    others += [int(value) for value in floats if abs(value) >= HUGE]
+    floats = [value if abs(value) < HUGE else 0.0 for value in floats]
     with decimal.localcontext(EXACT):
         terms = [sum(others)] if others else []
-    if not all(map(math.isfinite, floats)):
-        return [*terms, sum(value for value in floats if not math.isfinite(value))]
     while floats:
         terms.append(math.fsum(floats))
         floats = [*floats, -terms[-1]] if terms[-1] else []
@@ -86,7 +89,10 @@ def _total(values: Sequence[Any]) -> Any:
     terms = _exact_terms(values)
     if not isinstance(terms[-1], float) or not math.isfinite(terms[-1]):
         return terms[-1]
-    return float(sum(map(Fraction, terms))) if not isinstance(terms[0], float) else terms[0]
+    try:
+        return float(sum(map(Fraction, terms))) if not isinstance(terms[0], float) else terms[0]
+    except OverflowError:
+        return math.inf if terms[0] > 0 else -math.inf
 
 
 class Sum(Aggregator):

@@ -144,14 +144,28 @@ def _plain(key: Any) -> bytes | int | float | tuple[Any, ...]:
         return key.days * 86400 + key.seconds
     if isinstance(key, datetime.date):
         return (key.toordinal(), *key.timetuple()[3:6])
-    if isinstance(key, enum.Enum | uuid.UUID | pathlib.PurePosixPath):
+    if isinstance(key, uuid.UUID | pathlib.PurePosixPath):
         return _plain(str(key))
-    if dataclasses.is_dataclass(key) and key.__dataclass_params__.frozen and key.__dataclass_params__.eq:  # type: ignore[union-attr]
+    if isinstance(key, enum.Enum) or _is_its_fields(key):
+        if "<locals>" in type(key).__qualname__:
+            raise UsageError(
+                f"{brief(key)} cannot be a key: each rank makes a class of its own, so equal keys would not meet. "
+                f"Define {type(key).__name__} at the top level of a file"
+            )
+        if isinstance(key, enum.Enum):
+            return _plain(str(key))
         return _plain(tuple(getattr(key, field.name) for field in dataclasses.fields(key) if field.compare))
     raise UsageError(
         f"{brief(key)} cannot be a key: a {type(key).__name__} has no hash that all ranks agree on. "
         "Use a str, bytes, a number, None or a tuple of these, such as tuple(key) or str(key)"
     )
+
+
+def _is_its_fields(key: Any) -> bool:
+    """Is it a frozen dataclass whose `__eq__` is the one that `dataclass` writes?"""
+    if not (dataclasses.is_dataclass(type(key)) and key.__dataclass_params__.frozen and key.__dataclass_params__.eq):
+        return False
+    return "__create_fn__" in key.__eq__.__code__.co_qualname
 
 
 def _behaves_as(key: Any, base: Any) -> bool:

@@ -51,7 +51,7 @@ def _from_objects(values: Any) -> Column:
 
 def _from_numpy(source: np.ndarray[Any, Any]) -> Column:
     if source.ndim > 1 and source.size and source.dtype.kind in "biufc":
-        return columns.arrays(source.copy())
+        return _from_objects(list(source)) if hasattr(source, "mask") else columns.arrays(source.copy())
     if source.ndim == 1 and source.dtype.kind in "biuf" and source.dtype.isnative and source.itemsize <= 8:
         return _from_arrow(pa.chunked_array([pa.array(source)]))
     if source.ndim == 1 and source.dtype.kind in "SU":

@@ -8,7 +8,7 @@ from types import FunctionType
 from typing import Any
 
 from mapducer.engine.aggregate import Aggregator, Combiner
-from mapducer.engine.builtin_reducers import BUILTIN_REDUCERS
+from mapducer.engine.builtin_reducers import BUILTIN_REDUCERS, HUGE
 from mapducer.engine.worker import Worker
 from mapducer.storage import columns
 from mapducer.storage.columns import FLOAT, INT
@@ -35,7 +35,11 @@ class Reducing(Aggregator):
         self._general = Combiner(lambda _, values: reduce(function, values))
 
     def _for(self, partials: Pairs) -> Aggregator:
-        return self._builtin if self._builtin and columns.is_dense(partials.values, INT, FLOAT) else self._general
+        if self._builtin and columns.is_dense(partials.values, INT, FLOAT):
+            # With NaN, or near overflow, the user's function gives results that depend on the order.
+            is_tame = partials.values.type == INT or (abs(partials.values.to_numpy()) < HUGE).all()
+            return self._builtin if is_tame else self._general
+        return self._general
 
     def merge(self, partials: Pairs) -> Pairs:
         return self._for(partials).merge(partials)

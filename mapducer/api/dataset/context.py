@@ -74,6 +74,9 @@ class Context:
         """One for each stage that the last action ran."""
         return self.driver.reports
 
+    def setLogLevel(self, logLevel: str) -> None:
+        """There is no log to quieten, but most PySpark scripts call this."""
+
     def broadcast(self, value: T) -> Broadcast[T]:
         broadcast = Broadcast(value)
         self.driver.broadcasts[broadcast.id] = broadcast

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from itertools import islice, pairwise
 from typing import Any
 
+import numpy as np
+
 from mapducer.api.dataset.core import BadValue
 
 _RUN = 1024
@@ -21,7 +23,9 @@ class Moments:
     def of(numbers: Iterable[Any]) -> "Moments":
         moments, numbers = Moments(), iter(numbers)
         while run := list(islice(numbers, _RUN)):
-            mean = sum(run) / len(run)
+            # numpy's narrow types would overflow if added as they are.
+            is_numpy = any(issubclass(kind, np.generic | np.ndarray) for kind in set(map(type, run)))
+            mean = sum(run, np.float64(0) if is_numpy else 0) / len(run)
             moments += Moments(len(run), mean, sum((number - mean) ** 2 for number in run))
         return moments
 
