@@ -7,6 +7,7 @@ import selectors
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from mapducer.connectors import shell
 from mapducer.engine import tally
 
 _PIPE_SIZE = MIB
+_SMALL_READ, _FILL_SECONDS = 32 * KIB, 0.001
 _STDERR_KEPT = 2 * KIB
 _LONGEST_LOG_LINE = 64 * KIB
 # Whole lines that a pipe takes in one piece, so that ranks do not cut into each other's.
@@ -65,6 +67,8 @@ class Child:
                         pipe.close()  # type: ignore[attr-defined]
                     elif data and pipe is process.stdout:
                         yield data
+                        if len(data) < _SMALL_READ and len(ready) == 1:  # waking for each write costs both sides
+                            time.sleep(_FILL_SECONDS)
                     elif data:
                         log.add(data)
                 if over:
