@@ -2,6 +2,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 from launchers import Launcher
 
+from mapducer import Context
+
 pytest_plugins = ["flow_fixtures"]
 
 settings.register_profile(
@@ -42,3 +44,15 @@ def kids(tmp_path):
 @pytest.fixture
 def mpich(tmp_path):
     return Launcher.named("mpich", tmp_path)
+
+
+@pytest.fixture(scope="module")
+def sc():
+    with Context(3, memory="1m") as context:
+        yield context
+
+
+@pytest.fixture
+def solo():
+    with Context(1) as context:
+        yield context

@@ -7,6 +7,9 @@ import pytest
 import redis
 from servers import PASSWORD, mariadb, redis_server
 
+from mapducer import run_flow
+from mapducer.api.flow import config, plan, validation
+
 
 class Sql:
     def __init__(self, block):
@@ -68,6 +71,17 @@ class Store:
 def flow(source, sink, builtin="sum", workers=1, **transform):
     transform = {"builtin": builtin, "workers": workers} | transform
     return {"version": "v1", "source": source, "transform": transform, "sink": sink}
+
+
+def differences(document):
+    loaded = config.load(document)
+    return list(validation.differences(plan.source_of(loaded), plan.recipe_of(loaded), plan.sink_of(loaded)))
+
+
+def run(document):
+    report = run_flow(document)
+    assert differences(document) == []
+    return report
 
 
 @pytest.fixture(scope="session")

@@ -95,7 +95,7 @@ n.first(), n.take(0), n.take(5), n.take(99), n.top(3), n.top(2, key=lambda x: -x
 n.takeOrdered(2, key=lambda x: -x)
 sorted(n.takeSample(False, 99, 1)), len(n.takeSample(True, 30, 1)), len(n.takeSample(False, 4))
 empty.takeSample(True, 2)
-p.lookup("a"), p.lookup("zz"), p.groupByKey().mapValues(sorted).lookup("b"), n.isEmpty(), empty.isEmpty()
+p.lookup("a"), p.lookup("zz"), n.groupBy(lambda x: x % 2).mapValues(sorted).lookup(1), n.isEmpty(), empty.isEmpty()
 n.filter(lambda x: 0).isEmpty()
 saved("saveAsTextFile", "textFile", "text"), saved("saveAsPickleFile", "pickleFile", "pickled")
 saved("saveAsTextFile", "textFile", "zipped", "org.apache.hadoop.io.compress.GzipCodec")

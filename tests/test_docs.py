@@ -90,11 +90,11 @@ def test_an_installed_copy_counts_words(clone, route):
         subprocess.run(command, check=True, timeout=600)
 
     run(sys.executable, "-m", "venv", "fresh")
-    requirement = f"mapducer[mpich] @ git+file://{clone}"
+    wanted = [f"git+file://{clone}", "mpich"]
     if route == "wheel":
         run("fresh/bin/pip", "wheel", "-q", "--no-deps", clone)
-        requirement = f"{next(Path().glob('*.whl'))}[mpich]"
-    run("fresh/bin/pip", "install", "-q", requirement)
+        wanted = [f"{next(Path().glob('*.whl'))}[mpich]"]
+    run("fresh/bin/pip", "install", "-q", *wanted)
     shutil.rmtree(clone)
     shutil.copy(ROOT / "jobs/wordcount.py", ".")
     run("fresh/bin/mpiexec", "-n", "2", "fresh/bin/python", "wordcount.py", ROOT / "examples/sample", "out")

@@ -83,6 +83,7 @@ def _resume(job: Job[Any], code: object) -> Report | None:
     if job.sink.overwrite and receipt["report"]["ranks"] != job.size:  # the user wants another number of parts
         return None
     job.checkpoint.remove()
+    scratch.sweep(job.settings.scratch)
     if job.settings.progress:
         notice(f"{job.sink.name} already holds this job's result")
     return _save(Report(**receipt["report"]), job.settings)
