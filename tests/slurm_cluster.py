@@ -3,6 +3,7 @@
 import os
 import socket
 import subprocess
+import time
 from contextlib import contextmanager
 
 from launchers import program, require, wait_for
@@ -28,6 +29,7 @@ SchedulerParameters=sched_interval=1,batch_sched_delay=0
 SlurmdParameters=config_overrides
 CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
 ReturnToService=2
+FirstJobId={first_job}
 StateSaveLocation={folder}
 SlurmdSpoolDir={folder}
 SlurmctldPidFile={folder}/controller.pid
@@ -43,7 +45,9 @@ def slurm_cluster(folder):
     require(os.geteuid() == 0, "a private SLURM, which needs root,")
     host = socket.gethostname().partition(".")[0]
     config = folder / "slurm.conf"
-    config.write_text(CONFIG.format(host=host, folder=folder, controller_port=free_port(), node_port=free_port()))
+    # MPICH names its shared memory after the job's id, and will not start if a killed job has left that name.
+    numbers = {"first_job": 1 + int(time.time()) % 10**6 * 50, "controller_port": free_port(), "node_port": free_port()}
+    config.write_text(CONFIG.format(host=host, folder=folder, **numbers))
     variables = {"SLURM_CONF": str(config)}
     env = os.environ | variables
 

@@ -158,7 +158,8 @@ class MpiWorld(World):
         sizes_in = self._swap_counts(sizes_out)
         given = b"".join([piece for parcel in parcels for piece in (parcel, bytes(-len(parcel) % _UNIT))])
         counts, starts = _layout(sizes_in)
-        got = memoryview(bytearray(sum(counts) * _UNIT))
+        # Never empty: two empty buffers can share an address, which Open MPI takes for a call in place, and hangs.
+        got = memoryview(bytearray(max(1, sum(counts)) * _UNIT))
         self._transfer(
             self._comm.Ialltoallv([given, _layout(sizes_out), self._unit], [got, (counts, starts), self._unit])
         )

@@ -35,7 +35,7 @@ class _Tracer(cloudpickle.Pickler):  # type: ignore[misc]
         if self._modules is not None:
             self._modules.update(filter(_is_users_import, _modules_named_by(value)))
         if isinstance(value, CodeType):  # cloudpickle would drop the file's name from tracebacks
-            return marshal.loads, (marshal.dumps(value, 2),)
+            return marshal.loads, (marshal.dumps(value),)
         if isinstance(value, _CACHED) and value.__module__ in _SCRIPTS:  # it would go by a name that kids lack
             return _cached, (value.__wrapped__, value.cache_parameters())
         reduced = super().reducer_override(value)
