@@ -15,6 +15,8 @@ def contract(world):
     assert world.swap_counts([rank << 40 | peer for peer in range(size)]) == [peer << 40 | rank for peer in range(size)]
     parcels = world.alltoall([bytes([rank]) * (peer * 100_001) for peer in range(size)])
     assert list(map(bytes, parcels)) == [bytes([peer]) * (rank * 100_001) for peer in range(size)]
+    parcels = world.alltoall([b"x" * (rank + 1 == peer == 1) for peer in range(size)])  # most ranks take no part
+    assert b"".join(parcels) == b"x" * (rank == 1)
     if size > 1:
         mail = []
         world.post((rank + 1) % size, "ring", rank)
