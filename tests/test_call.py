@@ -1,9 +1,11 @@
+import gc
 import hashlib
 import json
 import os
 import re
 import stat
 import sys
+import weakref
 from collections import Counter
 from pathlib import Path
 
@@ -297,3 +299,21 @@ def test_what_the_script_sets_in_its_modules_reaches_every_rank(either):
     write_files({"in/a": "a the cat", "in/b": "the cat", "settings.py": SETTINGS, "late.py": ""}, ".")
     either.script(2, CONFIGURED).succeed()
     assert output() == ["cat! 10"]
+
+
+def test_cyclic_garbage_is_collected_and_the_collectors_settings_come_back():
+    class Knot:
+        def __init__(self):
+            self.me = self
+
+    def mapfunc(path, handle):
+        alive = weakref.WeakSet()
+        for _ in range(100_000):
+            alive.add(Knot())
+            yield "most alive", len(alive)
+
+    write_files(1)
+    before = gc.get_threshold()
+    mapducer(mapfunc, "max", "in", "out", 1)
+    assert int(output()[0].split()[-1]) < 20_000
+    assert gc.get_threshold() == before

@@ -88,7 +88,7 @@ class Worker:
             if world.size > 1 and sum(task.rank is None for task in tasks) > world.size:
                 queue = Queue(world, share, topic)
                 stack.enter_context(queue.sharing())
-            with self.phase(name):
+            with self.phase(name), allocators.fewer_full_collections():
                 for task in queue or share:
                     self._run_task(task, run)
         self.totals.stats["tasks_moved"] += queue.taken if queue else 0
