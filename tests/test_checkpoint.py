@@ -198,6 +198,19 @@ def test_a_finished_call_is_not_redone_unless_its_result_was_touched():
         job()
 
 
+@pytest.mark.parametrize("gone", ["manifest.json", "receipt.json", "*.log"])
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_a_kill_while_the_checkpoint_is_being_removed_loses_nothing(monkeypatch, gone, ranks):
+    write_prose()
+    with monkeypatch.context() as patch:
+        patch.setattr(Checkpoint, "remove", lambda self: next(Path(self.folder).glob(gone)).unlink())
+        job(2)
+    assert os.listdir("kept")
+    job(ranks, overwrite=True)
+    assert (len(parts()), output()) == (ranks, expected(words, add))
+    assert not os.listdir("kept")
+
+
 def slow_positions(path, handle):
     note("started", f"{os.getpid()} {int(path[3:6])}")
     for number, line in enumerate(handle):
@@ -227,7 +240,8 @@ def test_chaos(tmp_path, seed):
         " memory='64k', checkpoint='kept', overwrite=True)"
     )
     for attempt in range(20):
-        finished = sealed_map_tasks()
+        # Once a run has published, the kill may have left only some of its checkpoint.
+        finished, published = sealed_map_tasks(), os.path.exists("out")
         Path("started").write_text("")
         ranks = draw.randint(1, 3)
         run = launcher.start(ranks, "job.py", ranks)
@@ -241,7 +255,7 @@ def test_chaos(tmp_path, seed):
                 draw.choice(processes).send_signal(signal.SIGKILL)
         run.finish()
         wait_for(lambda processes=processes: not any(is_running(process.pid) for process in processes))
-        assert not finished & {int(line.split()[1]) for line in notes("started")}
+        assert published or not finished & {int(line.split()[1]) for line in notes("started")}
         if os.path.exists("out") or run.returncode == 0:
             assert output() == expected(slow_positions, listed)
         if run.returncode == 0:
