@@ -56,6 +56,11 @@ def snapshot(value: Any) -> Any:
     """Something for `encode` that later changes to `value` cannot reach."""
     kind = type(value)
     if kind is tuple:
+        if len(value) == 2:  # such as (total, count): common enough to spare it the loops
+            first, second = value
+            if type(first) in IMMUTABLE:
+                return value if type(second) in IMMUTABLE else (first, snapshot(second))
+            return snapshot(first), second if type(second) in IMMUTABLE else snapshot(second)
         for item in value:
             if type(item) not in IMMUTABLE:
                 break
