@@ -1,5 +1,7 @@
 """One contract for every kind of World."""
 
+import time
+
 import pytest
 
 from mapducer import MapducerError
@@ -43,3 +45,27 @@ def test_contract_holds_before_and_after_a_failure(launcher, ranks):
             return before, team.run(contract, ranks)
 
     assert set(launcher.returned(ranks, job)) == {(ranks, ranks)}
+
+
+def test_a_rank_slow_to_leave_one_run_still_gets_the_next_runs_alarm(launcher):
+    def lag_behind(world):
+        vote = world._any
+
+        def late_vote(mine):
+            result = vote(mine)
+            time.sleep(0.1)
+            world._tick()  # as when a rank loses the processor just before its last look at the vote
+            return result
+
+        if world.rank == 0:
+            world._any = late_vote
+
+    def job():
+        with team_for_call() as team:
+            team.run(lag_behind, 2)
+            for _ in range(2):
+                with pytest.raises(MapducerError, match="ValueError: mine"):
+                    team.run(last_rank_fails, 2)
+            return team.run(contract, 2)
+
+    assert set(launcher.returned(2, job, timeout=30)) == {2}

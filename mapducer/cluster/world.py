@@ -59,6 +59,7 @@ class World(ABC):
         self._collected = 0
         self._alarmed_at: float | None = None
         self._failure_agreed = False
+        self._drained = False
 
     # The transport. Its collective calls invoke `_tick` while they wait.
 
@@ -220,6 +221,8 @@ class World(ABC):
                     self.post(rank, _ALARM, error)
 
     def _tick(self) -> None:
+        if self._drained:  # whatever arrives now is from a rank that has begun the next run
+            return
         self.attend()
         if self._failure_agreed:
             return
@@ -235,6 +238,7 @@ class World(ABC):
         """Receive all that was posted, so that every rank sees the same alarms and none outlives the run."""
         expected = sum(self._swap_counts(self._posted))
         poll(lambda: self._collected == expected, self.attend)
+        self._drained = True
         self._any(False)
 
 
