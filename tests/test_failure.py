@@ -3,6 +3,7 @@ import signal
 import sys
 import time
 
+import psutil
 import pytest
 from launchers import Launcher, is_running, my_rank, wait_for
 from sequential import add, expected, leftovers, note, notes, output, words, write_files, write_prose
@@ -238,6 +239,15 @@ def test_the_next_run_cleans_up_after_sigkill_but_not_after_a_live_job(either):
     assert leftovers()
     mapducer(words, add, "in", "out", 1, overwrite=True)
     assert not leftovers()
+
+
+def test_a_killed_mpich_job_leaves_no_shared_memory_file(tmp_path):
+    run, pids = start_sleepers(Launcher.named("mpich", tmp_path))
+    mapped = {area.path for area in psutil.Process(pids[0]).memory_maps() if "mpich_shm" in area.path}
+    run.kill_tree()
+    run.finish()
+    assert mapped
+    assert not any(map(os.path.exists, mapped))
 
 
 def test_kids_do_not_outlive_a_killed_supervisor(kids):

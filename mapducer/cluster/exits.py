@@ -69,7 +69,9 @@ def join_call(comm: Any) -> None:
     global _all_ranks_watch, _roll_calls_over
     whole = comm == mpi_world.everyone()
     gone = 0 if whole and _roll_calls_over else mpi_world.roll_call(comm, leaving=False)
-    _all_ranks_watch |= whole
+    if whole and not _all_ranks_watch:
+        _all_ranks_watch = True
+        mpi_world.unlink_shared_memory()
     if gone != -1:
         _roll_calls_over = True
         error = MapducerError("the script ended on one rank while others began a job; every rank must call it")

@@ -1,12 +1,15 @@
 """A World of MPI ranks. The only module that imports mpi4py."""
 
 import os
+import re
 import sys
 import time
 import warnings
 from array import array
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import accumulate
+from pathlib import Path
 from typing import Any, NoReturn
 
 import mpi4py
@@ -35,6 +38,13 @@ def library() -> str:
 def start() -> None:
     if not MPI.Is_initialized():
         MPI.Init_thread(MPI.THREAD_MULTIPLE)
+
+
+def unlink_shared_memory() -> None:
+    """Once every rank has started. A killed MPICH 5 leaves this file, and a later job with the same id trips on it."""
+    with suppress(OSError):
+        for path in re.findall(rb"(?m) (/dev/shm/mpich_shm_\w+)$", Path("/proc/self/maps").read_bytes()):
+            os.unlink(path)
 
 
 def everyone() -> MPI.Intracomm:
