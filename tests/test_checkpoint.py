@@ -240,8 +240,9 @@ def test_chaos(tmp_path, seed):
         " memory='64k', checkpoint='kept', overwrite=True)"
     )
     for attempt in range(20):
-        # Once a run has published, the kill may have left only some of its checkpoint.
-        finished, published = sealed_map_tasks(), os.path.exists("out")
+        # A kill after publishing can leave logs whose manifest was already removed, and those cannot be resumed.
+        half_removed = os.path.exists("out") and not any(Path("kept").rglob("manifest.json"))
+        finished = set() if half_removed else sealed_map_tasks()
         Path("started").write_text("")
         ranks = draw.randint(1, 3)
         run = launcher.start(ranks, "job.py", ranks)
@@ -255,7 +256,7 @@ def test_chaos(tmp_path, seed):
                 draw.choice(processes).send_signal(signal.SIGKILL)
         run.finish()
         wait_for(lambda processes=processes: not any(is_running(process.pid) for process in processes))
-        assert published or not finished & {int(line.split()[1]) for line in notes("started")}
+        assert not finished & {int(line.split()[1]) for line in notes("started")}
         if os.path.exists("out") or run.returncode == 0:
             assert output() == expected(slow_positions, listed)
         if run.returncode == 0:
