@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from mapducer.api.flow.call import run_flow
     from mapducer.api.function.call import mapducer
     from mapducer.api.streaming.call import stream
+    from mapducer.base.tally import counter
     from mapducer.cli.flags import job_parser
-    from mapducer.engine.batches import Batch
-    from mapducer.engine.report import Report
-    from mapducer.engine.tally import counter
+    from mapducer.runtime.report import Report
+    from mapducer.storage.batches import Batch
 
 __version__ = "0.1.0"
 __all__ = [
@@ -41,9 +41,9 @@ _HOMES = {
     "AccumulatorParam": "api.dataset.shared",
     "Context": "api.dataset.context",
     "RDD": "api.dataset.rdd",
-    "Batch": "engine.batches",
-    "Report": "engine.report",
-    "counter": "engine.tally",
+    "Batch": "storage.batches",
+    "Report": "runtime.report",
+    "counter": "base.tally",
     "job_parser": "cli.flags",
     "mapducer": "api.function.call",
     "run_flow": "api.flow.call",

@@ -19,6 +19,8 @@ ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
 MAPDUCER = ["-m", "mapducer"]
 TIMEOUT = 120
+# Functions from the tests are pickled by name, so a launched script must be able to import them.
+TEST_MODULES = os.pathsep.join(map(str, [ROOT / "tests", *(ROOT / "tests").glob("[a-z]*/")]))
 
 
 def require(found, what):
@@ -100,7 +102,7 @@ class Launcher:
 
     def environment(self, **extra):
         path = f"{BIN}:{os.environ['PATH']}"
-        return os.environ | self.env | {"PATH": path, "PYTHONPATH": str(ROOT / "tests")} | extra
+        return os.environ | self.env | {"PATH": path, "PYTHONPATH": TEST_MODULES} | extra
 
     def start(self, ranks, *arguments, env=None, **options):
         """Start `python ARGUMENTS`."""

@@ -13,7 +13,7 @@ from mapducer.base.units import GIB, MIB, show_size
 from mapducer.cli import flags
 from mapducer.cluster.teams import team_for_call
 from mapducer.cluster.world import World
-from mapducer.engine.settings import Settings
+from mapducer.runtime.settings import Settings
 from mapducer.storage import scratch
 from mapducer.storage.budget import Budget
 

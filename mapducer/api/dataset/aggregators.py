@@ -7,12 +7,12 @@ from itertools import islice
 from types import FunctionType
 from typing import Any
 
-from mapducer.engine.aggregate import Aggregator, Combiner
-from mapducer.engine.builtin_reducers import BUILTIN_REDUCERS, HUGE
-from mapducer.engine.worker import Worker
+from mapducer.shuffle.aggregate import Aggregator, Combiner
+from mapducer.shuffle.builtin_reducers import BUILTIN_REDUCERS, HUGE
 from mapducer.storage import columns
 from mapducer.storage.columns import FLOAT, INT
 from mapducer.storage.pairs import Pairs, rechunk
+from mapducer.storage.workspace import Workspace
 
 Binary = Callable[[Any, Any], Any]
 
@@ -55,5 +55,5 @@ class Combining(Reducing):
         super().__init__(merge)
         self._creating = Combiner(lambda _, values: reduce(add, islice(values, 1, None), create(values[0])))
 
-    def combine(self, worker: Worker, batches: Iterable[Pairs]) -> Iterator[Pairs]:
-        return (self._creating.merge(chunk) for chunk in rechunk(batches, worker.budget.window))
+    def combine(self, space: Workspace, batches: Iterable[Pairs]) -> Iterator[Pairs]:
+        return (self._creating.merge(chunk) for chunk in rechunk(batches, space.budget.window))

@@ -17,10 +17,10 @@ from mapducer.api.dataset.shared import Accumulator, AccumulatorParam, Broadcast
 from mapducer.base import leases
 from mapducer.base.errors import UsageError
 from mapducer.base.units import MIB, parse_count
-from mapducer.connectors import splits
-from mapducer.connectors.listing import Listing
-from mapducer.engine.report import Report
-from mapducer.engine.settings import PathLike, Settings, parse_path, parse_paths
+from mapducer.io import splits
+from mapducer.io.listing import Listing
+from mapducer.runtime.report import Report
+from mapducer.runtime.settings import PathLike, Settings, parse_path, parse_paths
 from mapducer.storage.pairs import RUN_ROWS
 
 T = TypeVar("T")

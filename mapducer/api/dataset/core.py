@@ -9,8 +9,8 @@ from mapducer.api.dataset.session import as_values
 from mapducer.api.dataset.shuffles import Moved
 from mapducer.base.errors import UsageError, brief
 from mapducer.base.units import parse_count
-from mapducer.connectors.output_folder import OutputFolder
-from mapducer.engine.settings import Settings
+from mapducer.io.output_folder import OutputFolder
+from mapducer.runtime.settings import Settings
 from mapducer.storage import columns
 
 if TYPE_CHECKING:

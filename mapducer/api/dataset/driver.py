@@ -15,8 +15,8 @@ from mapducer.api.dataset.shared import Accumulator, Broadcast, Sealed
 from mapducer.base.errors import KidDied, UsageError, notice
 from mapducer.base.pickling import pickled
 from mapducer.cluster.teams import team_for_driver
-from mapducer.engine.report import Report
-from mapducer.engine.settings import Settings
+from mapducer.runtime.report import Report
+from mapducer.runtime.settings import Settings
 from mapducer.storage import scratch
 
 _context_ids = itertools.count()

@@ -12,7 +12,7 @@ from mapducer.api.dataset.narrow import Function, Narrow
 from mapducer.api.dataset.nodes import Partitioner, SortedWithin
 from mapducer.api.dataset.shared import Sealed
 from mapducer.api.dataset.shuffles import Aggregated, Grouped, Partitioned, Sorted
-from mapducer.engine.aggregate import Distinct
+from mapducer.shuffle.aggregate import Distinct
 from mapducer.storage.columns import IMMUTABLE
 
 Count = int | None

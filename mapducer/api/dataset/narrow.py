@@ -11,8 +11,8 @@ from typing import Any, Self
 from mapducer.api.dataset.core import BadValue, Core
 from mapducer.api.dataset.nodes import Combined
 from mapducer.base.errors import notice
-from mapducer.connectors.child import Child, ChildFailed, whole_lines
-from mapducer.connectors.lines import texts
+from mapducer.io.child import Child, ChildFailed, whole_lines
+from mapducer.io.lines import texts
 
 Function = Callable[[Any], Any]
 Opener = Callable[[], Iterator[Any]]

@@ -12,10 +12,10 @@ from mapducer.api.dataset import pickle_files
 from mapducer.api.dataset.session import Session, as_values
 from mapducer.api.dataset.shared import Sealed
 from mapducer.base.errors import MapducerError, blame
-from mapducer.connectors.listing import Listing
-from mapducer.engine.drain import drain
-from mapducer.engine.schedule import Task, scatter
-from mapducer.engine.sort import sorted_pairs
+from mapducer.io.listing import Listing
+from mapducer.runtime.schedule import Task, scatter
+from mapducer.shuffle.sort import sorted_pairs
+from mapducer.storage.drain import drain
 from mapducer.storage.pairs import rechunk
 from mapducer.storage.spool import Pile
 

@@ -20,9 +20,9 @@ from mapducer.api.dataset.keyed import Keyed
 from mapducer.api.dataset.narrow import Function, count
 from mapducer.base.errors import UsageError
 from mapducer.cluster import signals
-from mapducer.connectors import lines, part_files
-from mapducer.connectors.output_folder import OutputFolder
-from mapducer.engine.settings import PathLike, parse_path
+from mapducer.io import lines, part_files
+from mapducer.io.output_folder import OutputFolder
+from mapducer.runtime.settings import PathLike, parse_path
 from mapducer.storage import columns
 
 

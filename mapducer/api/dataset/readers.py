@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
 
 from mapducer.base.errors import UsageError, brief
-from mapducer.connectors.splits import Split, SplitReader
+from mapducer.io.splits import Split, SplitReader
 
 Reader = Callable[[str, IO[Any]], Iterable[list[Any]]]
 

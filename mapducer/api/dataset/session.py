@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 from mapducer.api.dataset import shared
 from mapducer.base.pickling import pickled
+from mapducer.base.tally import Tally
 from mapducer.cluster.world import World
-from mapducer.engine.drain import drain
-from mapducer.engine.report import Report
-from mapducer.engine.settings import Settings
-from mapducer.engine.shuffle import Shuffle
-from mapducer.engine.tally import Tally
-from mapducer.engine.worker import Worker
+from mapducer.runtime.report import Report
+from mapducer.runtime.settings import Settings
+from mapducer.runtime.shuffle import Shuffle
+from mapducer.runtime.worker import Worker
 from mapducer.storage import columns
+from mapducer.storage.drain import drain
 from mapducer.storage.pairs import Pairs
 from mapducer.storage.spool import Pile
 

@@ -5,9 +5,9 @@ import itertools
 import pickle
 from typing import Any, Generic, TypeVar
 
+from mapducer.base import tally
 from mapducer.base.errors import UsageError
 from mapducer.cluster.shipping import ship, unship
-from mapducer.engine import tally
 
 T = TypeVar("T")
 

@@ -12,14 +12,14 @@ from mapducer.api.dataset.nodes import Input, Node, Partitioner, Stored
 from mapducer.api.dataset.session import Session
 from mapducer.api.dataset.shared import Sealed
 from mapducer.base.units import MIB
-from mapducer.engine import ordering
-from mapducer.engine.drain import drain
-from mapducer.engine.group import groups
-from mapducer.engine.schedule import Task
-from mapducer.engine.shuffle import Router, Shuffle
-from mapducer.engine.sort import sample_keys, sorted_pairs
+from mapducer.runtime.schedule import Task
+from mapducer.runtime.shuffle import Router, Shuffle
+from mapducer.shuffle import ordering
+from mapducer.shuffle.group import groups
+from mapducer.shuffle.sort import sample_keys, sorted_pairs
 from mapducer.storage import columns
 from mapducer.storage.columns import Column, Indices
+from mapducer.storage.drain import drain
 from mapducer.storage.pairs import Pairs, rechunk
 from mapducer.storage.spool import Pile
 

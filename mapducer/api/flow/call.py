@@ -6,13 +6,13 @@ from typing import Any
 from mapducer.api.flow import config, plan, stages
 from mapducer.base import machine
 from mapducer.cluster.teams import Team
-from mapducer.connectors.databases.mysql_sink import MySqlSink, Target
-from mapducer.connectors.databases.mysql_source import MySqlSource, Table
-from mapducer.connectors.databases.redis_sink import RedisSink
-from mapducer.connectors.databases.redis_source import RedisSource
-from mapducer.engine.job import Job, run_job
-from mapducer.engine.report import Report
-from mapducer.engine.settings import PathLike, Settings
+from mapducer.io.databases.mysql_sink import MySqlSink, Target
+from mapducer.io.databases.mysql_source import MySqlSource, Table
+from mapducer.io.databases.redis_sink import RedisSink
+from mapducer.io.databases.redis_source import RedisSource
+from mapducer.runtime.job import Job, run_job
+from mapducer.runtime.report import Report
+from mapducer.runtime.settings import PathLike, Settings
 
 
 def run_flow(

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from mapducer.base import environment
 from mapducer.base.errors import UsageError
-from mapducer.engine.settings import PathLike, parse_path
+from mapducer.runtime.settings import PathLike, parse_path
 
 BUILTINS = ("count", "sum", "min", "max", "mean", "minmax", "topn", "top")
 MINMAX_MODES = ("min", "max", "range", "both")

@@ -3,10 +3,10 @@
 from itertools import chain
 
 from mapducer.base.errors import UsageError
-from mapducer.connectors.databases import redis
-from mapducer.connectors.databases.mysql import quote
-from mapducer.connectors.databases.mysql_source import Table
-from mapducer.connectors.databases.redis_source import Hashes
+from mapducer.io.databases import redis
+from mapducer.io.databases.mysql import quote
+from mapducer.io.databases.mysql_source import Table
+from mapducer.io.databases.redis_source import Hashes
 
 _DIGITS = 5  # a statement makes 10**5 rows
 _SCRAMBLE = 2654435761

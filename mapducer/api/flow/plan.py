@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from mapducer.connectors.databases.mysql import MySqlServer
-from mapducer.connectors.databases.mysql_sink import Target
-from mapducer.connectors.databases.mysql_source import Table
-from mapducer.connectors.databases.redis import RedisServer
-from mapducer.connectors.databases.redis_sink import Keyspace
-from mapducer.connectors.databases.redis_source import Hashes
-from mapducer.connectors.databases.values import Wanted
+from mapducer.io.databases.mysql import MySqlServer
+from mapducer.io.databases.mysql_sink import Target
+from mapducer.io.databases.mysql_source import Table
+from mapducer.io.databases.redis import RedisServer
+from mapducer.io.databases.redis_sink import Keyspace
+from mapducer.io.databases.redis_source import Hashes
+from mapducer.io.databases.values import Wanted
 
 if TYPE_CHECKING:
     from mapducer.api.flow import config

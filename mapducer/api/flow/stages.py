@@ -7,19 +7,19 @@ from typing import Any, NamedTuple
 
 from mapducer.api.flow import transforms
 from mapducer.api.flow.plan import Recipe
+from mapducer.base import tally
 from mapducer.base.errors import blame, brief
 from mapducer.base.units import MIB
-from mapducer.connectors.databases.interfaces import RowSink, RowSource
-from mapducer.engine import tally
-from mapducer.engine.aggregate import Combiner, Distinct
-from mapducer.engine.drain import drain, pairs_from
-from mapducer.engine.group import groups
-from mapducer.engine.job import Job
-from mapducer.engine.journal import Journal
-from mapducer.engine.schedule import Task
-from mapducer.engine.shuffle import Router, Shuffle
-from mapducer.engine.worker import Worker
+from mapducer.io.databases.interfaces import RowSink, RowSource
+from mapducer.runtime.job import Job
+from mapducer.runtime.journal import Journal
+from mapducer.runtime.schedule import Task
+from mapducer.runtime.shuffle import Router, Shuffle
+from mapducer.runtime.worker import Worker
+from mapducer.shuffle.aggregate import Combiner, Distinct
+from mapducer.shuffle.group import groups
 from mapducer.storage import columns
+from mapducer.storage.drain import drain, pairs_from
 from mapducer.storage.pairs import Pairs, rechunk
 from mapducer.storage.spool import Pile
 

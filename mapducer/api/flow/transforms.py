@@ -11,12 +11,12 @@ import numpy as np
 from mapducer.api.flow.plan import Recipe
 from mapducer.base import environment
 from mapducer.cluster.shipping import load_script
-from mapducer.connectors.databases.mysql_types import MOST_PLACES
-from mapducer.engine import ordering
-from mapducer.engine.aggregate import Aggregator, Combiner
-from mapducer.engine.builtin_reducers import BUILTIN_REDUCERS, EXACT
-from mapducer.engine.key_codes import code_keys
-from mapducer.engine.settings import check_function
+from mapducer.io.databases.mysql_types import MOST_PLACES
+from mapducer.runtime.settings import check_function
+from mapducer.shuffle import ordering
+from mapducer.shuffle.aggregate import Aggregator, Combiner
+from mapducer.shuffle.builtin_reducers import BUILTIN_REDUCERS, EXACT
+from mapducer.shuffle.key_codes import code_keys
 from mapducer.storage import columns
 from mapducer.storage.pairs import Pairs, stable_order
 

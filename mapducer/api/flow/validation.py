@@ -13,14 +13,14 @@ from typing import Any
 from mapducer.api.flow import transforms
 from mapducer.api.flow.plan import Recipe
 from mapducer.base.errors import UsageError
-from mapducer.connectors.databases import redis, values
-from mapducer.connectors.databases.mysql import TableColumn, quote
-from mapducer.connectors.databases.mysql_sink import Target
-from mapducer.connectors.databases.mysql_source import Table
-from mapducer.connectors.databases.mysql_types import MOST_PLACES
-from mapducer.connectors.databases.redis_sink import Keyspace
-from mapducer.connectors.databases.redis_source import Hashes
-from mapducer.engine.drain import pairs_from
+from mapducer.io.databases import redis, values
+from mapducer.io.databases.mysql import TableColumn, quote
+from mapducer.io.databases.mysql_sink import Target
+from mapducer.io.databases.mysql_source import Table
+from mapducer.io.databases.mysql_types import MOST_PLACES
+from mapducer.io.databases.redis_sink import Keyspace
+from mapducer.io.databases.redis_source import Hashes
+from mapducer.storage.drain import pairs_from
 
 _ROWS_AT_A_TIME = 5000
 

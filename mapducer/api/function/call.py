@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any
 from mapducer.api.function.plan import Functions, Plan, parse_functions
 from mapducer.base.units import parse_size
 from mapducer.cluster.teams import Team
-from mapducer.connectors.listing import Listing
-from mapducer.connectors.output_folder import OutputFolder
-from mapducer.connectors.splits import parse_encoding
-from mapducer.engine.job import Job, run_job
-from mapducer.engine.report import Report
-from mapducer.engine.settings import PathLike, Settings, parse_flag, parse_path, parse_paths
+from mapducer.io.listing import Listing
+from mapducer.io.output_folder import OutputFolder
+from mapducer.io.splits import parse_encoding
+from mapducer.runtime.job import Job, run_job
+from mapducer.runtime.report import Report
+from mapducer.runtime.settings import PathLike, Settings, parse_flag, parse_path, parse_paths
 
 if TYPE_CHECKING:
-    from mapducer.engine.journal import Journal
-    from mapducer.engine.worker import Worker
+    from mapducer.runtime.journal import Journal
+    from mapducer.runtime.worker import Worker
 
 
 def mapducer(

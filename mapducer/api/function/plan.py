@@ -3,9 +3,9 @@
 from typing import Any, NamedTuple
 
 from mapducer.base.errors import UsageError
-from mapducer.connectors.line_format import LineFormat
-from mapducer.connectors.listing import InputFile
-from mapducer.engine.settings import check_function
+from mapducer.io.line_format import LineFormat
+from mapducer.io.listing import InputFile
+from mapducer.runtime.settings import check_function
 
 _BUILTINS = ("sum", "count", "min", "max", "mean")
 

@@ -5,20 +5,20 @@ from itertools import chain
 from typing import Any
 
 from mapducer.api.function.plan import Functions, Plan
-from mapducer.connectors import lines, part_files, splits
-from mapducer.connectors.output_folder import OutputFolder
-from mapducer.engine import tally
-from mapducer.engine.aggregate import Aggregator, Combiner
-from mapducer.engine.builtin_reducers import BUILTIN_REDUCERS
-from mapducer.engine.drain import drain, pairs_from
-from mapducer.engine.group import groups
-from mapducer.engine.job import Job
-from mapducer.engine.journal import Journal, Produce
-from mapducer.engine.schedule import Task
-from mapducer.engine.shuffle import Router, Shuffle
-from mapducer.engine.sort import sorted_pairs
-from mapducer.engine.worker import Worker
+from mapducer.base import tally
+from mapducer.io import lines, part_files, splits
+from mapducer.io.output_folder import OutputFolder
+from mapducer.runtime.job import Job
+from mapducer.runtime.journal import Journal, Produce
+from mapducer.runtime.schedule import Task
+from mapducer.runtime.shuffle import Router, Shuffle
+from mapducer.runtime.worker import Worker
+from mapducer.shuffle.aggregate import Aggregator, Combiner
+from mapducer.shuffle.builtin_reducers import BUILTIN_REDUCERS
+from mapducer.shuffle.group import groups
+from mapducer.shuffle.sort import sorted_pairs
 from mapducer.storage import columns
+from mapducer.storage.drain import drain, pairs_from
 from mapducer.storage.pairs import Pairs
 from mapducer.storage.spool import Pile
 

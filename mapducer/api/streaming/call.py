@@ -15,16 +15,16 @@ from mapducer.base import machine
 from mapducer.base.errors import UsageError
 from mapducer.base.units import parse_count
 from mapducer.cluster.teams import Team
-from mapducer.connectors.listing import InputFile, Listing
-from mapducer.connectors.output_folder import OutputFolder
-from mapducer.connectors.standard_output import StandardOutput
-from mapducer.engine.job import Job, run_job
-from mapducer.engine.report import Report
-from mapducer.engine.settings import PathLike, Settings, parse_flag, parse_path, parse_paths
+from mapducer.io.listing import InputFile, Listing
+from mapducer.io.output_folder import OutputFolder
+from mapducer.io.standard_output import StandardOutput
+from mapducer.runtime.job import Job, run_job
+from mapducer.runtime.report import Report
+from mapducer.runtime.settings import PathLike, Settings, parse_flag, parse_path, parse_paths
 
 if TYPE_CHECKING:
-    from mapducer.engine.journal import Journal
-    from mapducer.engine.worker import Worker
+    from mapducer.runtime.journal import Journal
+    from mapducer.runtime.worker import Worker
 
 _KIDS_ALWAYS_ALLOWED = 16
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from mapducer.base.errors import UsageError, brief
 from mapducer.base.units import GIB
-from mapducer.engine.hashing import hash_keys, spread
+from mapducer.shuffle.hashing import hash_keys, spread
 from mapducer.storage import columns
 from mapducer.storage.columns import Indices
 from mapducer.storage.pairs import Pairs, stable_order

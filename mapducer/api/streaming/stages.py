@@ -8,18 +8,19 @@ import numpy as np
 
 from mapducer.api.streaming import records
 from mapducer.api.streaming.call import Plan
+from mapducer.base import tally
 from mapducer.base.units import KIB, MIB
-from mapducer.connectors import part_files, splits
-from mapducer.connectors.child import Child, whole_lines
-from mapducer.connectors.output_folder import OutputFolder
-from mapducer.connectors.standard_output import StandardOutput
-from mapducer.engine import ordering, tally
-from mapducer.engine.job import Job
-from mapducer.engine.journal import Journal
-from mapducer.engine.schedule import Task
-from mapducer.engine.shuffle import Router, Shuffle
-from mapducer.engine.sort import sorted_pairs
-from mapducer.engine.worker import Worker
+from mapducer.io import part_files, splits
+from mapducer.io.child import Child, whole_lines
+from mapducer.io.output_folder import OutputFolder
+from mapducer.io.standard_output import StandardOutput
+from mapducer.runtime.job import Job
+from mapducer.runtime.journal import Journal
+from mapducer.runtime.schedule import Task
+from mapducer.runtime.shuffle import Router, Shuffle
+from mapducer.runtime.worker import Worker
+from mapducer.shuffle import ordering
+from mapducer.shuffle.sort import sorted_pairs
 from mapducer.storage import columns
 from mapducer.storage.pairs import Pairs
 from mapducer.storage.spool import Pile

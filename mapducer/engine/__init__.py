@@ -1,1 +1,0 @@
-"""The one engine under every door: schedule, shuffle, group, sort, checkpoint, report."""

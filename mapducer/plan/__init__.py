@@ -1,0 +1,1 @@
+"""What a job is, as a graph that the leader can build without loading numpy or Arrow."""

@@ -1,0 +1,1 @@
+"""The runner: stages, tasks and attempts, checkpoints, progress and reports."""

@@ -1,0 +1,72 @@
+"""Sorting a pile of any size: cut it at sampled keys until each piece sorts in memory."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from mapducer.base.units import MIB
+from mapducer.shuffle import ordering
+from mapducer.shuffle.hashing import mix, spread
+from mapducer.storage import columns
+from mapducer.storage.columns import Column
+from mapducer.storage.pairs import Pairs, rechunk
+from mapducer.storage.spool import Pile
+from mapducer.storage.workspace import Workspace
+
+_QUICKEST_PIECE = 12 * MIB  # past this, cache misses cost more than one more pass over the data
+_MOST_PIECES = 100
+_SAMPLED_BLOCKS = 256
+_SAMPLES_PER_PIECE = 32
+
+
+def sorted_pairs(space: Workspace, pile: Pile, descending: bool = False, consume: bool = False) -> Iterator[Pairs]:
+    """The pile's records by key. Equal keys stay in input order. With `consume` the pile may be emptied."""
+    limit = min(space.budget.bucket // 2, _QUICKEST_PIECE)
+    if pile.weight <= limit or pile.rows == 1:
+        yield from _sort_in_memory(space, pile, descending)
+        return
+    rows = pile.rows
+    count = min(_MOST_PIECES, 2 + 2 * pile.weight // limit)
+    cuts = ordering.splitters(sample_keys(pile, count * _SAMPLES_PER_PIECE), count)
+    pieces = [Pile(space.spool) for _ in range(2 * len(cuts) + 1)]
+    try:
+        for chunk in rechunk(pile.consume() if consume else pile, space.budget.chunk):
+            for place, block in chunk.scatter(ordering.locate(chunk.keys, cuts)):
+                pieces[place].add(block)
+            space.tick()
+        for place, piece in sorted(enumerate(pieces), reverse=descending):
+            if place % 2:  # every key here equals one cut
+                yield from piece
+            elif piece.rows == rows:  # keys with no total order, such as sets, may not split
+                yield from _sort_in_memory(space, piece, descending)
+            else:
+                yield from sorted_pairs(space, piece, descending, consume=True)
+            piece.free()
+    finally:
+        for piece in pieces:
+            piece.free()
+
+
+def _sort_in_memory(space: Workspace, pile: Pile, descending: bool) -> Iterator[Pairs]:
+    if not pile.entries:
+        return
+    pairs = Pairs.concat(pile)
+    if descending:
+        backwards = np.arange(len(pairs))[::-1]
+        rows = backwards[ordering.order(pairs.keys.take(backwards))[::-1]]
+    else:
+        rows = ordering.order(pairs.keys)
+    for run in np.array_split(rows, min(len(rows), 1 + pairs.nbytes // MIB)):
+        yield pairs.take(run)
+        space.tick()
+
+
+def sample_keys(pile: Pile, count: int) -> Column:
+    """About `count` keys, drawn evenly and the same each time."""
+    entries = sorted(pile.entries)[:: 1 + len(pile.entries) // _SAMPLED_BLOCKS]
+    rows = sum(entry.rows for entry in entries)
+    samples = []
+    for entry in entries:
+        draws = mix(np.arange(-(-count * entry.rows // rows), dtype=np.uint64) + np.uint64(hash(entry.tag) % 2**62))
+        samples.append(pile.read(entry).keys.take(sorted(set(spread(draws, entry.rows).tolist()))))
+    return columns.concat(samples or [columns.encode([])])
