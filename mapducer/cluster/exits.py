@@ -5,11 +5,13 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Callable
 from types import TracebackType
 from typing import Any, NoReturn
 
 from mapducer.base import environment
 from mapducer.base.errors import MapducerError, notice
+from mapducer.cluster import ending, signals
 
 _PATIENCE_SECONDS = 10.0
 
@@ -17,6 +19,18 @@ _watching = False
 _all_ranks_watch = False  # proved by a call that every rank joined
 _roll_calls_over = False
 _failure: MapducerError | None = None
+
+
+def on_success(callback: Callable[[], object]) -> None:
+    """Call `callback` at exit, unless the script ends by an exception, a non-zero status or a signal."""
+    ending.watch()
+    process = os.getpid()
+
+    def at_exit() -> None:
+        if os.getpid() == process and ending.status() == 0 and not signals.ever_received:
+            callback()
+
+    atexit.register(at_exit)
 
 
 def watch_if_launched() -> None:

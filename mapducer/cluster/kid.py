@@ -38,7 +38,7 @@ def main() -> None:
         while order := orders.get():
             signals.forget()  # one that came while idle was meant for the supervisor
             try:
-                answer = world.run(partial(_obey, order, world))
+                answer = world.run(partial(_obey, order, orders.get(), world))
             except MapducerError as error:
                 answer = dumps((None, error, False))
             sys.stdout.flush()
@@ -46,8 +46,8 @@ def main() -> None:
         signals.forget()
 
 
-def _obey(order: bytearray, world: World) -> bytes:
-    result = unship(order)(world)
+def _obey(order: bytearray, arguments: bytearray, world: World) -> bytes:
+    result = unship(order)(world, *pickle.loads(arguments))
     return pickled((None if world.rank else result, None, False))
 
 

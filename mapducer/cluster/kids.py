@@ -8,16 +8,17 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
 from mapducer.base import environment, machine
 from mapducer.base.errors import JobInterrupted, KidDied, MapducerError
+from mapducer.base.pickling import pickled
 from mapducer.cluster import signals
 from mapducer.cluster.local_world import receive, send
 from mapducer.cluster.module_state import ship_with_modules
-from mapducer.cluster.world import GRACE_SECONDS, World, dumps
+from mapducer.cluster.world import GRACE_SECONDS, dumps
 
 T = TypeVar("T")
 
@@ -41,6 +42,8 @@ class Kids:
 
     def _start(self, count: int) -> None:
         variables = environment.for_child(**machine.thread_share(count))
+        if not variables.get("PYTHONHASHSEED", "").isdigit():
+            variables["PYTHONHASHSEED"] = "0"  # so that `hash` gives every kid the same numbers
         for rank in range(count):
             ours, theirs = socket.socketpair()
             ours.setblocking(True)  # whatever default timeout the script has set
@@ -62,12 +65,17 @@ class Kids:
                     socket.send_fds(self._lines[rank], [b"."], [end.fileno()])
                     self._lines[rank].recv(1)
 
-    def run(self, work: Callable[[World], T]) -> T:
-        """Run `work` on every kid, and give rank 0's result. If a kid dies or sticks, all are ended."""
+    def run(self, work: Callable[..., T], inputs: Sequence[object] | None = None) -> T:
+        """Run `work(world, inputs[rank])` on every kid, and give rank 0's result.
+
+        If a kid dies or sticks, all are ended.
+        """
         parcel = ship_with_modules(work)
+        arguments = [pickled(() if inputs is None else (inputs[rank],)) for rank in range(len(self._lines))]
         try:
-            for line in self._lines:
+            for line, own in zip(self._lines, arguments):
                 send(line, parcel)
+                send(line, own)
             result, error = self._await_answers()
         except BaseException:
             self.close(gently=False)

@@ -8,22 +8,21 @@ from importlib import import_module
 from typing import Any
 
 from mapducer.base.errors import MapducerError
-from mapducer.cluster.shipping import ship, unship
+from mapducer.cluster.shipping import modules_met, ship, unship
 
 Place = tuple[str, str, str]  # a module, a class in it or "", and a name in that
 
 
 def ship_with_modules(value: object) -> bytes:
     """As `ship`, with the variables of each module of the user's that `value` leads to."""
-    met: set[str] = set()
-    parcel = ship(value, met)
+    parcel = ship(value)
     state: dict[Place, bytes] = {}
     done: set[str] = set()
-    while modules := met - done:
+    while modules := (modules_met & sys.modules.keys()) - done:
         done |= modules
         for place, variable in (found for module in sorted(modules) for found in _variables(module)):
             with suppress(MapducerError):  # a lock or a connection: the import makes another
-                state[place] = ship(variable, met)
+                state[place] = ship(variable)
     return ship(_Parcel(state, parcel)) if state else parcel
 
 

@@ -5,8 +5,9 @@ import marshal
 import os
 import pickle
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, partial
+from importlib import import_module
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 from weakref import WeakSet
@@ -14,26 +15,30 @@ from weakref import WeakSet
 import cloudpickle
 
 from mapducer.base.errors import MapducerError, UsageError, brief
+from mapducer.base.units import MIB
 from mapducer.base.user_code import is_users
+from mapducer.cluster.randomness import shared_generators
 
 JOB_MODULE = "__job__"  # a file of functions, loaded by `load_script`
 
 _SCRIPTS = ("__main__", JOB_MODULE)
 _CACHED: Any = type(lru_cache(len))
 _own_classes: "WeakSet[type]" = WeakSet()
+modules_met: set[str] = set()  # the user's modules that anything shipped so far leads to
 
 
 class _Tracer(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, parcel: io.BytesIO, modules: set[str] | None) -> None:
-        super().__init__(parcel, pickle.HIGHEST_PROTOCOL)
-        self._modules = modules
+    def __init__(self, parcel: io.BytesIO, buffers: list[pickle.PickleBuffer] | None) -> None:
+        super().__init__(parcel, pickle.HIGHEST_PROTOCOL, None if buffers is None else partial(_in_band, buffers))
         self.last: object = None  # after a failure, the culprit
         self.script_classes: list[type] = []
 
     def reducer_override(self, value: object) -> Any:
         self.last = value
-        if self._modules is not None:
-            self._modules.update(filter(_is_users_import, _modules_named_by(value)))
+        modules_met.update(filter(_is_users_import, _modules_named_by(value)))
+        for index, shared in enumerate(shared_generators()):
+            if value is shared:  # as in `from random import random`
+                return _shared_generator, (index,)
         if isinstance(value, CodeType):  # cloudpickle would drop the file's name from tracebacks
             return marshal.loads, (marshal.dumps(value),)
         if isinstance(value, _CACHED) and value.__module__ in _SCRIPTS:  # it would go by a name that kids lack
@@ -45,6 +50,13 @@ class _Tracer(cloudpickle.Pickler):  # type: ignore[misc]
         if value.__module__ in _SCRIPTS:
             self.script_classes.append(value)
         return *reduced[:5], partial(_fill_class, reduced[5])
+
+
+def _in_band(buffers: list[pickle.PickleBuffer], buffer: pickle.PickleBuffer) -> bool:
+    small = memoryview(buffer).nbytes < MIB
+    if not small:
+        buffers.append(buffer)
+    return small
 
 
 def _modules_named_by(value: object) -> Sequence[Any]:
@@ -59,6 +71,12 @@ def _is_users_import(name: str) -> bool:
     return name not in _SCRIPTS and sys.modules.get(name) is not None and is_users(sys.modules[name])
 
 
+def _shared_generator(index: int) -> Any:
+    if index:
+        import_module("numpy.random")
+    return shared_generators()[index]
+
+
 def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
     return lru_cache(**parameters)(function)
 
@@ -69,10 +87,10 @@ def _fill_class(fill: Callable[[type, Any], None], kind: type, state: Any) -> No
         fill(kind, state)
 
 
-def ship(value: object, modules: set[str] | None = None) -> bytes:
-    """`modules` gains the names of the user's modules that the other side will import."""
+def ship(value: object, buffers: list[pickle.PickleBuffer] | None = None) -> bytes:
+    """If `buffers` is given, it gains the large arrays' memory, which is then not copied into the parcel."""
     parcel = io.BytesIO()
-    tracer = _Tracer(parcel, modules)
+    tracer = _Tracer(parcel, buffers)
     try:
         tracer.dump(value)
         tracer.dump(tracer.script_classes)
@@ -85,9 +103,9 @@ def ship(value: object, modules: set[str] | None = None) -> bytes:
     return parcel.getvalue()
 
 
-def unship(parcel: bytes | bytearray) -> Any:
+def unship(parcel: bytes | bytearray | memoryview, buffers: Iterable[Any] = ()) -> Any:
     """Outside the script's own process, its classes get their names, so that plain pickle can send instances."""
-    reader = pickle.Unpickler(io.BytesIO(parcel))
+    reader = pickle.Unpickler(io.BytesIO(parcel), buffers=buffers)
     value = reader.load()
     for kind in reader.load():
         if kind not in _own_classes and kind.__qualname__.isidentifier():

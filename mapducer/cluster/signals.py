@@ -18,11 +18,12 @@ class Stop(BaseException):
 
 _pending: int | None = None
 _interruptible = False
+ever_received = False
 
 
 def _handle(number: int, _frame: object) -> None:
-    global _pending, _interruptible
-    _pending = number
+    global _pending, _interruptible, ever_received
+    _pending, ever_received = number, True
     if _interruptible:
         _interruptible = False  # a second signal must not cut the clean-up short
         raise Stop(number)
