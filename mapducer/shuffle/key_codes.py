@@ -25,6 +25,19 @@ def code_keys(keys: Column) -> Coded:
     return Coded(codes, keys.take(firsts))
 
 
+class KeyIndex:
+    """Finds keys among some distinct ones."""
+
+    def __init__(self, distinct: Column) -> None:
+        self._distinct = distinct
+
+    def find(self, keys: Column) -> Indices:
+        """Each key's place among the distinct ones, or -1."""
+        count = len(self._distinct)
+        codes = code_keys(columns.concat([self._distinct, keys])).codes[count:]
+        return np.where(codes < count, codes, -1)
+
+
 def equal_to(key: Column, keys: Column) -> Indices:
     """Which rows equal the one key in `key`."""
     if key.type == keys.type and all(columns.is_dense(side, STRING, BINARY, INT) for side in (key, keys)):

@@ -10,11 +10,19 @@ A column's Arrow type says what it holds:
 | struct with fields ".name", ...      | dicts with the same string keys in order    |
 | struct with one field "@dtype shape" | numpy arrays of one dtype and shape         |
 | list                                 | lists                                       |
+| date32, timestamp, duration, time    | date, datetime, timedelta, time             |
 | large_binary                         | anything, each object pickled               |
+
+A column that came from Arrow also keeps narrow numbers, decimals, maps and lists of a fixed size, and a row of
+any type may be null, which is None. Code that has no quick way for a type decodes it, and so is always right.
 """
 
+import datetime
+import math
 import pickle
 from collections.abc import Sequence
+from contextlib import suppress
+from decimal import Decimal
 from functools import lru_cache
 from itertools import chain, pairwise, repeat
 from operator import attrgetter, countOf, itemgetter
@@ -39,8 +47,10 @@ STRING, BINARY, INT, FLOAT, BOOL, NULL = (
     pa.bool_(),
     pa.null(),
 )
-_SCALARS = {str: STRING, bytes: BINARY, int: INT, float: FLOAT, bool: BOOL, type(None): NULL}
-IMMUTABLE = frozenset(_SCALARS)
+DATE, DATETIME = pa.date32(), pa.timestamp("us")
+_SCALARS = {str: STRING, bytes: BINARY, int: INT, float: FLOAT, bool: BOOL, type(None): NULL, datetime.date: DATE}
+IMMUTABLE = frozenset([*_SCALARS, datetime.datetime, datetime.timedelta, Decimal])
+_DEEPEST = 12  # Arrow cannot store types nested past 64 levels, and deep ones are quicker pickled
 _WIDEST_ROW = 32  # wider tuples and dicts are quicker pickled
 _ARRAY = np.ndarray
 _only_immutable = IMMUTABLE.issuperset
@@ -52,15 +62,15 @@ class Pickled(bytes):
     __slots__ = ()
 
 
-def snapshot(value: Any) -> Any:
+def snapshot(value: Any, depth: int = 0) -> Any:
     """Something for `encode` that later changes to `value` cannot reach."""
     kind = type(value)
-    if kind is tuple:
+    if kind is tuple and depth < _DEEPEST:
         if len(value) == 2:  # such as (total, count): common enough to spare it the loops
             first, second = value
             if type(first) in IMMUTABLE:
-                return value if type(second) in IMMUTABLE else (first, snapshot(second))
-            return snapshot(first), second if type(second) in IMMUTABLE else snapshot(second)
+                return value if type(second) in IMMUTABLE else (first, snapshot(second, depth + 1))
+            return snapshot(first, depth + 1), second if type(second) in IMMUTABLE else snapshot(second, depth + 1)
         for item in value:
             if type(item) not in IMMUTABLE:
                 break
@@ -69,7 +79,7 @@ def snapshot(value: Any) -> Any:
         if len(value) <= _WIDEST_ROW:
             copy = []
             for item in value:
-                copy.append(item if type(item) in IMMUTABLE else snapshot(item))
+                copy.append(item if type(item) in IMMUTABLE else snapshot(item, depth + 1))
             return tuple(copy)
     elif kind is _ARRAY:
         if value.dtype.kind in "biufc":
@@ -79,14 +89,14 @@ def snapshot(value: Any) -> Any:
     return Pickled(pickled(value))
 
 
-def _thaw(value: Any) -> Any:
+def _thaw(value: Any, depth: int = 0) -> Any:
     """Undo `snapshot` inside a tuple that is about to be pickled whole."""
-    if type(value) is tuple and not _only_immutable(map(type, value)):
-        return tuple([pickle.loads(item) if type(item) is Pickled else _thaw(item) for item in value])
+    if type(value) is tuple and depth < _DEEPEST and not _only_immutable(map(type, value)):
+        return tuple([pickle.loads(item) if type(item) is Pickled else _thaw(item, depth + 1) for item in value])
     return value
 
 
-def encode(values: Sequence[Any], kind: type | None = None) -> Column:
+def encode(values: Sequence[Any], kind: type | None = None, depth: int = 0) -> Column:
     """A column of `values`. Give `kind` only if every value is known to have exactly that type."""
     if not values:
         return pa.nulls(0)
@@ -96,7 +106,7 @@ def encode(values: Sequence[Any], kind: type | None = None) -> Column:
             kinds = set(map(type, values)) - {type(None)}
             kind = kinds.pop() if len(kinds) == 1 and kinds <= IMMUTABLE else object
     try:
-        column = _typed(values, kind)
+        column = _typed(values, kind, depth + 1) if depth < _DEEPEST else None
     except (OverflowError, UnicodeError, pa.ArrowCapacityError):  # a big int, a lone surrogate, 2 GiB
         column = None
     return column if isinstance(column, pa.Array) else _each_pickled(values)
@@ -106,21 +116,23 @@ def _each_pickled(values: Sequence[Any]) -> Column:
     return pa.array([value if type(value) is Pickled else pickled(_thaw(value)) for value in values], PICKLED)
 
 
-def _typed(values: Sequence[Any], kind: type) -> Column | None:
+def _typed(values: Sequence[Any], kind: type, depth: int) -> Column | None:
     first = values[0]
     if kind in _SCALARS:
         # Jobs that count yield one value over and over.
         if first is values[-1] and kind in (str, int) and values.count(first) == len(values):
             return pa.repeat(pa.scalar(first, _SCALARS[kind]), len(values))
         return pa.array(values, _SCALARS[kind])
+    if kind is datetime.datetime and all(value is None or not (value.tzinfo or value.fold) for value in values):
+        return pa.array(values, DATETIME)
     if kind is tuple and 0 < len(first) <= _WIDEST_ROW and _all_are(map(len, values), len(first), values):
-        return tuples([encode(list(map(itemgetter(at), values))) for at in range(len(first))])
+        return tuples([encode(list(map(itemgetter(at), values)), None, depth) for at in range(len(first))])
     if kind is list:
         ends = np.cumsum([0, *map(len, values)], dtype=np.int32)
-        return pa.ListArray.from_arrays(ends, encode(list(chain.from_iterable(values))))
+        return pa.ListArray.from_arrays(ends, encode(list(chain.from_iterable(values)), None, depth))
     if kind is dict and 0 < len(first) <= _WIDEST_ROW and _all_are(map(tuple, values), tuple(first), values):
         if all(type(name) is str and name.isprintable() for name in first):
-            fields = [encode(list(map(itemgetter(name), values))) for name in first]
+            fields = [encode(list(map(itemgetter(name), values)), None, depth) for name in first]
             return pa.StructArray.from_arrays(fields, [f".{name}" for name in first])
     elif kind is np.ndarray and first.dtype.kind in "biufc" and first.size and first.ndim:
         form = attrgetter("dtype", "shape")
@@ -140,12 +152,13 @@ def tuples(fields: Sequence[Column]) -> Column:
 def arrays(rows: np.ndarray[Any, Any]) -> Column:
     """A column whose objects are the rows of an array. It shares the array's memory."""
     data = pa.py_buffer(np.ascontiguousarray(rows).reshape(-1).view(np.uint8))
-    field = pa.Array.from_buffers(pa.binary(rows[0].nbytes), len(rows), [None, data])
+    field = pa.Array.from_buffers(pa.binary(rows.itemsize * math.prod(rows.shape[1:])), len(rows), [None, data])
     return pa.StructArray.from_arrays([field], [f"@{rows.dtype.str} {' '.join(map(str, rows.shape[1:]))}"])
 
 
 def is_tuples(column: Column) -> bool:
-    return pa.types.is_struct(column.type) and bool(column.type[0].name == "0")
+    """Is every row a tuple?"""
+    return pa.types.is_struct(column.type) and column.type[0].name == "0" and not column.null_count
 
 
 def is_dense(column: Column, *types: Any) -> bool:
@@ -159,19 +172,56 @@ def is_constant(column: Column) -> bool:
 
 
 def decode(column: Column) -> list[Any]:
-    if column.type == PICKLED:
-        return list(map(pickle.loads, column.to_pylist()))
-    if is_dense(column, INT, FLOAT):
+    """The objects that a column holds."""
+    kind = column.type
+    if kind in (STRING, BINARY, BOOL):
+        return column.to_numpy(zero_copy_only=False).tolist()  # type: ignore[no-any-return]
+    if column.null_count:
+        if column.null_count == len(column):
+            return [None] * len(column)
+        present = iter(decode(column.drop_null()))
+        return [None if missing else next(present) for missing in nulls(column).tolist()]
+    if kind == PICKLED:
+        return list(map(pickle.loads, column.to_numpy(zero_copy_only=False).tolist()))
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind):
         return column.to_numpy().tolist()  # type: ignore[no-any-return]
-    if pa.types.is_list(column.type):
-        return runs(decode(column.flatten()), column.offsets.to_numpy())
-    if not pa.types.is_struct(column.type):
-        return column.to_pylist()  # type: ignore[no-any-return]
-    names = tuple(field.name for field in column.type)
-    if names[0].startswith("@"):
-        return _decode_arrays(column.field(0), *names[0][1:].split())
-    fields = map(decode, column.flatten())
-    return list(zip(*fields) if names[0] == "0" else map(dict, map(zip, repeat(_undotted(names)), zip(*fields))))
+    if pa.types.is_temporal(kind):
+        return _decode_times(column)
+    if pa.types.is_struct(kind):
+        names = tuple(field.name for field in kind)
+        if names[0].startswith("@"):
+            return list(rows_of(column).copy())
+        fields = map(decode, column.flatten())
+        return list(zip(*fields) if names[0] == "0" else map(dict, map(zip, repeat(_undotted(names)), zip(*fields))))
+    if pa.types.is_nested(kind):
+        items, bounds = items_of(column)
+        return runs(decode(tuples(items.flatten()) if pa.types.is_map(kind) else items), bounds)
+    return column.to_pylist()  # type: ignore[no-any-return]
+
+
+def _decode_times(column: Column) -> list[Any]:
+    kind = column.type
+    if getattr(kind, "unit", None) == "ns":
+        micro = pa.timestamp("us", kind.tz) if pa.types.is_timestamp(kind) else pa.duration("us")
+        ticks = column.view(INT).to_numpy()
+        objects = decode(pa.array(ticks // 1000).view(pa.time64("us") if pa.types.is_time(kind) else micro))
+        for row in np.flatnonzero(ticks % 1000).tolist():  # Python's own types cannot hold nanoseconds
+            objects[row] = (np.datetime64 if pa.types.is_timestamp(kind) else np.timedelta64)(int(ticks[row]), "ns")
+        return objects
+    if kind == DATE or (pa.types.is_timestamp(kind) and not kind.tz):
+        objects = column.to_numpy(zero_copy_only=False).tolist()
+        if not countOf(map(type, objects), int):  # numpy gives an int for a year that Python lacks
+            return objects
+    return column.to_pylist()  # type: ignore[no-any-return]
+
+
+def items_of(column: Column) -> tuple[Column, Indices]:
+    """The items of a column of lists end to end, and the offset of each list in them, plus the end."""
+    if pa.types.is_fixed_size_list(column.type):
+        bounds = np.arange(column.offset, column.offset + len(column) + 1) * column.type.list_size
+    else:
+        bounds = column.offsets.to_numpy() if len(column) else np.zeros(1, np.int32)
+    return column.values[bounds[0] : bounds[-1]], bounds - bounds[0]
 
 
 def runs(objects: list[Any], bounds: Indices) -> list[Any]:
@@ -184,10 +234,27 @@ def _undotted(names: tuple[str, ...]) -> list[str]:
     return [name[1:] for name in names]
 
 
-def _decode_arrays(field: Column, dtype: str, *shape: str) -> list[Any]:
+def is_arrays(column: Column) -> bool:
+    """Is every row a numpy array, of one dtype and shape?"""
+    return pa.types.is_struct(column.type) and column.type[0].name.startswith("@") and not column.null_count
+
+
+def rows_of(column: Column) -> np.ndarray[Any, Any]:
+    """Undo `arrays`. The result shares the column's memory."""
+    field, (dtype, *shape) = column.field(0), column.type[0].name[1:].split()
     width = field.type.byte_width
-    data = field.buffers()[1].slice(field.offset * width, len(field) * width)
-    return list(np.frombuffer(data, dtype).reshape(len(field), *map(int, shape)).copy())
+    data = field.buffers()[1].slice(field.offset * width, len(field) * width) if len(field) else b""
+    return np.frombuffer(data, dtype).reshape(len(field), *map(int, shape))
+
+
+def widened(column: Column) -> Column:
+    """Narrow numbers as int64 or float64, which hold the same objects. Any other column as it is."""
+    if pa.types.is_floating(column.type):
+        return column if column.type == FLOAT else column.cast(FLOAT)
+    if pa.types.is_integer(column.type) and column.type != INT:
+        with suppress(pa.ArrowInvalid):  # a uint64 past int64
+            return column.cast(INT)
+    return column
 
 
 def concat(columns: Sequence[Column]) -> Column:
@@ -205,17 +272,17 @@ def concat(columns: Sequence[Column]) -> Column:
 
 
 def _alike(columns: list[Column]) -> list[Column]:
-    types = {column.type for column in columns}
-    if len(types) == 1:
-        return columns
-    if len(types - {NULL}) == 1 and types <= set(_SCALARS.values()):
-        scalar = (types - {NULL}).pop()
-        return [column.cast(scalar) for column in columns]
-    if all(map(pa.types.is_struct, types)):
+    if len({column.type for column in columns} - {NULL}) > 1:
+        columns = list(map(widened, columns))
+    types = {column.type for column in columns} - {NULL}
+    if len(types) <= 1 and PICKLED not in types:
+        return [pa.nulls(len(column), *types) if column.type == NULL else column for column in columns]
+    if all(pa.types.is_struct(column.type) for column in columns):
         names = {tuple(field.name for field in kind) for kind in types}
         if len(names) == 1:
             fields = [concat(field) for field in zip(*(column.flatten() for column in columns))]
-            return [pa.StructArray.from_arrays(fields, names.pop())]
+            mask = pa.concat_arrays([column.is_null() for column in columns])
+            return [pa.StructArray.from_arrays(fields, names.pop(), mask=mask if mask.true_count else None)]
     return [column if column.type == PICKLED else _each_pickled(decode(column)) for column in columns]
 
 
@@ -251,7 +318,14 @@ def without(column: Column, text: bytes) -> Column:
     return pyarrow.compute.replace_substring(column, text, b"")
 
 
+def nulls(column: Column) -> Indices:
+    """Which rows Arrow marks as missing."""
+    return column.is_null().to_numpy(zero_copy_only=False)  # type: ignore[no-any-return]
+
+
 def nones(column: Column) -> Indices:
     """Which rows are None."""
-    marks = compute("equal", column, pa.scalar(pickled(None), PICKLED)) if column.type == PICKLED else column.is_null()
+    if column.type != PICKLED:
+        return nulls(column)
+    marks = compute("equal", column, pa.scalar(pickled(None), PICKLED)).fill_null(True)
     return marks.to_numpy(zero_copy_only=False)  # type: ignore[no-any-return]

@@ -7,8 +7,8 @@ from typing import Any
 
 from mapducer.base.errors import UsageError, brief
 from mapducer.storage.batches import Batch
-from mapducer.storage.columns import IMMUTABLE, encode, snapshot
-from mapducer.storage.pairs import RUN_BYTES, RUN_ROWS, Pairs
+from mapducer.storage.columns import IMMUTABLE, Column, encode, snapshot
+from mapducer.storage.pairs import RUN_BYTES, RUN_ROWS, Pairs, not_a_pair
 
 _MOST_SECONDS = 0.05
 
@@ -77,6 +77,24 @@ def _take(items: Iterator[Any], count: int) -> tuple[list[Any], list[Any], type 
     return keys, values, usual if surprises == 1 else None, batch
 
 
+def encoded(records: Iterable[Any], between_batches: Callable[[], None]) -> Iterator[Column]:
+    """Records of any shape as columns. Each is kept as it was when yielded."""
+    records = iter(records)
+    pace = Pace()
+    while True:
+        count = pace.count
+        taken = [record if type(record) in IMMUTABLE else snapshot(record) for record in islice(records, count)]
+        ended = len(taken) < count
+        if taken:
+            column = encode(taken)
+            del taken
+            pace.took(column.nbytes)
+            yield column
+        between_batches()
+        if ended:
+            return
+
+
 def pairs_from(returned: Any) -> Iterable[Any]:
     """What a mapfunc gave, as something to drain."""
     if isinstance(returned, Mapping):
@@ -86,7 +104,3 @@ def pairs_from(returned: Any) -> Iterable[Any]:
     if not isinstance(returned, Iterable):
         raise UsageError(f"mapfunc returned {brief(returned)}; it must yield (key, value) pairs or return them")
     return returned
-
-
-def not_a_pair(item: object) -> UsageError:
-    return UsageError(f"expected a (key, value) pair, but got {brief(item)}")

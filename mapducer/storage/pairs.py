@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from mapducer.base.errors import UsageError, brief
 from mapducer.storage import columns
 from mapducer.storage.columns import Column, Indices
 
@@ -21,6 +22,21 @@ class Pairs:
     def __init__(self, keys: Column, values: Column | None = None) -> None:
         self.keys = keys
         self.values = pa.nulls(len(keys)) if values is None else values
+
+    @staticmethod
+    def of_records(records: Column) -> "Pairs":
+        """From a column whose rows are (key, value) pairs."""
+        if columns.is_tuples(records) and records.type.num_fields == 2:
+            return Pairs(*records.flatten())
+        objects = columns.decode(records)
+        for record in objects:
+            if not isinstance(record, tuple | list) or len(record) != 2:
+                raise not_a_pair(record)
+        return Pairs(columns.encode([pair[0] for pair in objects]), columns.encode([pair[1] for pair in objects]))
+
+    def as_records(self) -> Column:
+        """A column whose rows are (key, value) pairs."""
+        return columns.tuples([self.keys, self.values])
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -114,3 +130,7 @@ def rechunk(batches: Iterable[Pairs], size: int) -> Iterator[Pairs]:
                 yield chunk
     if held:
         yield Pairs.concat(held)
+
+
+def not_a_pair(item: object) -> UsageError:
+    return UsageError(f"expected a (key, value) pair, but got {brief(item)}")
