@@ -7,6 +7,7 @@ are duplicates too. The list of dropped documents must fit in one rank's memory.
 import argparse
 import hashlib
 import json
+import re
 import zlib
 
 import numpy as np
@@ -15,6 +16,8 @@ from mapducer import Context, UsageError
 
 SHINGLE, HASHES = 5, 128
 MULTIPLIERS = np.random.default_rng(0).integers(2**64, size=HASHES + SHINGLE, dtype=np.uint64) | 1
+# Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese put no spaces between words, so each character is one.
+UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3000-\u9fff\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff]")
 
 
 def text_of(line, field):
@@ -26,7 +29,8 @@ def text_of(line, field):
 
 def signature(text):
     """For each of 128 hash functions, the least hash of any of the text's shingles."""
-    words = np.array([zlib.crc32(word.encode(errors="replace")) for word in text.lower().split()] or [0], np.uint64)
+    spaced = text if text.isascii() else " ".join(UNSPACED.sub(r" \g<0> ", text).split())
+    words = np.array(list(map(zlib.crc32, spaced.lower().encode(errors="replace").split())) or [0], np.uint64)
     count = max(1, len(words) - SHINGLE + 1)
     shingles = sum(words[at : at + count] * MULTIPLIERS[HASHES + at] for at in range(min(SHINGLE, len(words))))
     shingles ^= shingles >> 32

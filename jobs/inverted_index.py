@@ -1,21 +1,18 @@
 """For each word, in lower case, list the files that hold it: `word count path,path,...`."""
 
-import re
+from wordcount import count_words, passages
 
-from mapducer import job_parser, mapducer
-
-WORD = re.compile(r"[^\W\d_]+")
+from mapducer import Batch, job_parser, mapducer
 
 
 def mapfunc(path, handle):
-    words = set()
-    while lines := handle.readlines(1 << 20):
-        words.update(WORD.findall("".join(lines).lower()))
-    return ((word, path) for word in words)
+    for text in passages(handle):
+        for words, _ in count_words(text.lower()):
+            yield Batch(words, path)
 
 
 def reducefunc(word, paths):
-    paths = dict.fromkeys(paths)  # they arrive sorted; --split can repeat one
+    paths = dict.fromkeys(paths)  # they arrive sorted, and a big file comes more than once
     return f"{len(paths)} {','.join(paths)}"
 
 

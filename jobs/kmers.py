@@ -1,10 +1,10 @@
 """Count canonical k-mers in FASTA or FASTQ files, gzipped or not: `ACGT... count`.
 
 A k-mer and its reverse complement count as one, written as whichever sorts first.
-Case is ignored, and k-mers with a letter other than A, C, G or T are left out.
+Case is ignored, U counts as T, and k-mers with any other letter than A, C, G or T are left out.
 """
 
-from itertools import chain, islice
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,7 @@ BASES_AT_A_TIME = 1 << 18
 LETTERS = np.frombuffer(b"ACGT", np.uint8)
 CODES = np.full(256, 4, np.uint8)
 CODES[LETTERS] = CODES[LETTERS | 0x20] = range(4)
+CODES[list(b"Uu")] = CODES[ord("T")]
 
 
 def fasta(lines):
@@ -23,10 +24,16 @@ def fasta(lines):
 
 def fastq(lines):
     for name in filter(str.strip, lines):
-        record = list(islice(lines, 3))
-        if len(record) < 3 or name[0] != "@" or record[1][0] != "+":
-            raise UsageError(f"the FASTQ record {name.strip()!r} is not four lines; is the file cut short?")
-        yield record[0]  # no k-mer spans its newline
+        bases = ""
+        while (line := next(lines, "+"))[0] != "+":
+            bases += line.strip()
+        # A line of qualities may start with @ or +, so only their number shows where they end.
+        missing = len(bases)
+        while missing > 0 and (line := next(lines, "")):
+            missing -= len(line.strip())
+        if missing or name[0] != "@":
+            raise UsageError(f"the FASTQ record {name.strip()!r} lacks a quality for each base; is the file cut short?")
+        yield bases + ">"
 
 
 def stretches(handle, k):

@@ -1,7 +1,7 @@
 """Turn web access logs (Common or Combined Log Format) into sessions, as one JSON line for each visitor.
 
 A visitor is an address with a user agent. A session ends after a gap with no request.
-Lines that do not parse are counted as "bad lines".
+Lines that do not parse are counted as "bad lines", and the job fails if there are no others.
 """
 
 import json
@@ -9,39 +9,58 @@ import re
 from datetime import UTC, datetime
 from functools import lru_cache
 
-from mapducer import counter, job_parser, mapducer
+from mapducer import Batch, UsageError, counter, job_parser, mapducer
 
-QUOTED = rb'"([^"\\]*(?:\\.[^"\\]*)*)"'
+QUOTED = rb'[^"\\\n]*+(?:\\.[^"\\\n]*+)*+'
 REQUEST = re.compile(
-    rb"(\S+) \S+ .+? \[(\d\d/\w{3}/\d{4}):([01]\d|2[0-3]):([0-5]\d):([0-6]\d) ([-+]\d{4})\] %s \d{3} \S+(?: %s %s)?"
+    rb"""(?mx) ^(?:\xef\xbb\xbf)?
+    (?: [^\s,]++\  (?=[^\s-][^\s.:]*+[.:] | localhost\ ) )?  # a virtual host, if an address follows it
+    ([^\s,]++) (?:,\ ?[^\s,]++)*+  \ \S++\ .+?\               # the visitor, any proxies, the identity and the user
+    \[ (\d\d/\w{3}/\d{4}:\d\d:\d\d) : ([0-6]\d) \ ([-+]\d{4}) \]
+    \ "%s"\ \d{3}\ \S++ (?:\ "%s"\ "(%s)")? .*"""
     % (QUOTED, QUOTED, QUOTED)
 )
+FILES = b""  # a key that is no visitor's. Each file gives it 0, or its first line if none parsed
 
 
-@lru_cache
-def midnight(day, zone):
-    return int(datetime.strptime((day + zone).decode(), "%d/%b/%Y%z").timestamp())
+@lru_cache(maxsize=1 << 16)
+def minute_at(minute, zone):
+    """Seconds since 1970, or None if there is no such time."""
+    try:
+        return int(datetime.strptime((minute + zone).decode(), "%d/%b/%Y:%H:%M%z").timestamp())
+    except ValueError:
+        return None
 
 
 def mapfunc(path, handle):
-    for line in handle:  # as bytes, since anyone can put anything into a log
-        try:
-            address, day, hour, minute, second, zone, _, _, agent = REQUEST.match(line).groups(b"")
-            moment = midnight(day, zone) + 3600 * int(hour) + 60 * int(minute) + int(second)
-        except (AttributeError, ValueError):
-            counter("bad lines").add(not line.isspace())
-        else:
-            yield address.removeprefix(b"\xef\xbb\xbf") + b" " + agent, moment
+    first, parsed = None, 0
+    while lines := handle.readlines(1 << 18):  # as bytes, since anyone can put anything into a log
+        visitors, moments = [], []
+        for address, minute, second, zone, agent in REQUEST.findall(b"".join(lines)):
+            if (start := minute_at(minute, zone)) is not None:
+                visitors.append(address + b" " + agent)
+                moments.append(start + int(second))
+        yield Batch(visitors, moments)
+        lines = list(filter(bytes.strip, lines))
+        counter("bad lines").add(len(lines) - len(moments))
+        first, parsed = first or next(iter(lines), None), parsed + len(moments)
+    if first:
+        yield FILES, 0 if parsed else f"{path!r} begins {first[:200]!r}"
 
 
 def sessions(gap):
     def reducefunc(visitor, moments):
-        found = []
-        for moment in sorted(moments):
-            if not found or moment - found[-1][1] > gap:
-                found.append([moment, moment, 0])
-            found[-1][1:] = moment, found[-1][2] + 1
-        return found
+        if visitor == FILES:
+            if 0 not in moments:
+                raise UsageError(f"no line is in Common or Combined Log Format: {moments[0]}")
+            return
+        moments = sorted(moments)
+        found, first = [], 0
+        for at in range(1, len(moments) + 1):
+            if at == len(moments) or moments[at] - moments[at - 1] > gap:
+                found.append((moments[first], moments[at - 1] - moments[first], at - first))
+                first = at
+        yield found
 
     return reducefunc
 
@@ -49,8 +68,8 @@ def sessions(gap):
 def as_json(visitor, found):
     address, _, agent = visitor.decode(errors="backslashreplace").partition(" ")
     listed = [
-        {"start": datetime.fromtimestamp(start, UTC).isoformat(), "seconds": end - start, "requests": requests}
-        for start, end, requests in found
+        {"start": datetime.fromtimestamp(start, UTC).isoformat(), "seconds": seconds, "requests": requests}
+        for start, seconds, requests in found
     ]
     return json.dumps({"address": address, "agent": agent, "sessions": listed})
 
@@ -58,5 +77,5 @@ def as_json(visitor, found):
 if __name__ == "__main__":
     parser = job_parser(__doc__)
     parser.add_argument("--gap", type=float, default=30, metavar="MINUTES", help="default: 30")
-    options = vars(parser.parse_args()) | {"encoding": None}
-    mapducer(mapfunc, sessions(60 * options.pop("gap")), outputformat=as_json, **options)
+    options = vars(parser.parse_args()) | {"encoding": None, "outputformat": as_json}
+    mapducer(mapfunc, sessions(60 * options.pop("gap")), **options)

@@ -2,8 +2,11 @@
 
 import gzip
 import json
+import os
 import random
 import re
+import runpy
+import sys
 from collections import Counter
 from datetime import UTC, datetime, timedelta, timezone
 from pathlib import Path
@@ -12,6 +15,8 @@ import pytest
 from launchers import ROOT, require
 from sequential import output, parts, write_files
 
+from mapducer import MapducerError
+
 JOBS = sorted((ROOT / "jobs").glob("*.py"))
 READS = Path("/usr/share/doc/bowtie2/examples")
 SAMPLE = ROOT / "examples" / "sample"
@@ -19,6 +24,14 @@ SAMPLE = ROOT / "examples" / "sample"
 
 def job(launcher, name, *arguments):
     return launcher.start(3, ROOT / f"jobs/{name}.py", *arguments)
+
+
+def run_here(name, *arguments):
+    """In this process, which is far quicker than a launch."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(ROOT / "jobs")
+        patch.setattr(sys, "argv", [name, *map(str, arguments), "-n", "1"])
+        runpy.run_path(str(ROOT / f"jobs/{name}.py"), run_name="__main__")
 
 
 @pytest.mark.parametrize("path", JOBS, ids=lambda path: path.stem)
@@ -46,6 +59,15 @@ def test_word_count_index_and_grep(either):
     assert output("found") == ["in/b:tea"]
 
 
+def test_words_of_any_script_stay_whole():
+    hindi, persian = "हिन्दी भाषा", "می\u200cخواهم"
+    write_files({"a": f"{hindi}। cafe\u0301 café “naïve”—x2 \u0301 {persian}\n"})
+    run_here("wordcount", "in", "out")
+    assert output() == sorted([*(f"{word} 1" for word in (*hindi.split(), "naïve", "x", persian)), "café 2"])
+    run_here("inverted_index", "in", "index")
+    assert "हिन्दी 1 in/a" in output("index")
+
+
 def kmer_counts(sequences, k):
     counts = Counter()
     for run in (run for sequence in sequences for run in re.findall("[ACGT]+", sequence.upper())):
@@ -66,10 +88,16 @@ def test_kmers(kids, k):
     assert output() == kmer_counts([long, wrapped, "AC", read, read], k)
 
 
-@pytest.mark.parametrize(("text", "message"), [("ACGT\n", "neither FASTA"), ("@r\nACGT\n", "not four lines")])
+@pytest.mark.parametrize(("text", "message"), [("ACGT\n", "neither FASTA"), ("@r\nACGT\n", "lacks a quality")])
 def test_kmers_refuses_other_files(kids, text, message):
     write_files({"a": text})
     assert re.search(f"in/a.*{message}", job(kids, "kmers", "in", "out").fail().err)
+
+
+def test_kmers_of_rna_and_wrapped_fastq():
+    write_files({"a.fa": ">r\nACGUuu\n", "b.fq": "@r\nACG\nTTA\nC\n+r\n@II\n+II\nI\n@empty\n\n+\n\n@s\nGGG\n+\n+II"})
+    run_here("kmers", "in", "out", "-k", 3)
+    assert output() == kmer_counts(["ACGTTT", "ACGTTAC", "GGG"], 3)
 
 
 def test_kmers_of_the_lambda_phage_and_its_reads(mpich):
@@ -100,6 +128,34 @@ def test_sessions(either):
     write_files({str(at): "".join(lines[at::3]).encode("latin-1") for at in range(3)})
     assert "bad lines: 2\n" in job(either, "sessions", "in", "out").succeed().err
     assert output() == sorted(wanted)
+
+
+def test_sessions_finds_the_visitor_behind_a_host_or_proxies():
+    starts = {
+        "example.com:443 192.0.2.1 - -": "192.0.2.1",
+        "example.com 2001:db8::2 - -": "2001:db8::2",
+        "192.0.2.3, 10.0.0.1, 10.0.0.2 - -": "192.0.2.3",
+        "example.com:80 192.0.2.4,10.0.0.1 - jo.e": "192.0.2.4",
+        "2001:db8::5 - Jo Doe": "2001:db8::5",
+        "\ufeff192.0.2.6 ident -": "192.0.2.6",
+    }
+    log = "".join(f'{start} [01/Mar/2024:10:00:00 +0000] "GET / HTTP/1.1" 200 5\r\n' for start in starts)
+    write_files({os.fsdecode(b"caf\xe9.log"): log, "README": "not a log\n"})
+    run_here("sessions", "in", "out")
+    assert sorted(json.loads(line)["address"] for line in output()) == sorted(starts.values())
+    with pytest.raises(MapducerError, match=r"no line is in.*README.*not a log"):
+        run_here("sessions", "in/README", "none")
+    assert not Path("none").exists()
+
+
+def test_dedup_finds_near_copies_in_chinese():
+    draw = random.Random(3)
+    first, other = ("".join(chr(0x4E00 + draw.randrange(2000)) for _ in range(400)) for _ in range(2))
+    write_files(
+        {"a": "".join(json.dumps({"text": text}) + "\n" for text in (first, other, first[:200] + "的" + first[201:]))}
+    )
+    run_here("dedup", "in", "out", "--near", 0.8)
+    assert sorted(json.loads(line)["text"] for line in output()) == sorted([first, other])
 
 
 @pytest.mark.parametrize("near", [[], ["--near", 0.8]])

@@ -1,9 +1,8 @@
 """Turning keys and results into lines of output."""
 
 import re
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
+from types import GeneratorType
 from typing import Any
 
 import numpy as np
@@ -11,65 +10,103 @@ import pyarrow as pa
 
 from mapducer.base.errors import UsageError, blame, brief
 from mapducer.io.line_format import LineFormat
+from mapducer.io.whole_text import PLAIN, WholeText
 from mapducer.storage import columns
 from mapducer.storage.columns import FLOAT, INT, STRING, Column
-from mapducer.storage.drain import Pace
-from mapducer.storage.pairs import Pairs
+from mapducer.storage.pairs import RUN_BYTES, RUN_ROWS, Pairs
 
+_ROW_BYTES = RUN_BYTES // RUN_ROWS  # counted for each line, so that a run of short ones ends too
 
-def whole_text(write: Callable[[Any], str], result: Any) -> str:
-    """`write(result)`, with any numpy arrays in it given in full and on one line."""
-    with np.printoptions(threshold=sys.maxsize, linewidth=sys.maxsize, floatmode="unique"):
-        return re.sub(r"\n+ +", " ", write(result))
+Form = LineFormat | Callable[[Any, Any], str]
+Reduce = Callable[[Any, Any], Any]
 
 
 def texts(records: Iterable[Any]) -> Iterator[list[str]]:
-    """Each record as text, in runs."""
-    records, pace = iter(records), Pace()
-    while run := [record if type(record) is str else _text(record) for record in islice(records, pace.count)]:
-        pace.took(sum(map(len, run)))
+    """Each record as text, in runs of about a megabyte."""
+    whole = WholeText()
+    run: list[str] = []
+    size = 0
+    for record in records:
+        if type(record) is not str:
+            record = record.decode() if isinstance(record, bytes) else whole.of(record)
+        run.append(record)
+        size += len(record) + _ROW_BYTES
+        if size > RUN_BYTES:
+            yield run
+            run, size = [], 0
+    if run:
         yield run
 
 
-def _text(record: Any) -> str:
-    text = record.decode() if isinstance(record, bytes) else str(record)
-    return whole_text(str, record) if _shows_array(record, text) else text
+def lines_of(form: Form, keys: Column, results: Sequence[Any], reduce: Reduce | None = None) -> Iterator[Pairs]:
+    """Each key with its line, in runs of about a megabyte.
 
-
-def _shows_array(value: object, text: str) -> bool:
-    return isinstance(value, np.ndarray) or ("array(" in text and not isinstance(value, str | bytes))
-
-
-def to_lines(
-    form: LineFormat | Callable[[Any, Any], str],
-    keys: Column,
-    results: Sequence[Any],
-    reduce: Callable[[Any, Any], Any] | None = None,
-) -> Pairs:
-    """Each key with its line. With `reduce`, a result is formatted as soon as that function has made it."""
-    lines = []
+    With `reduce`, `results` are each key's values. A result is formatted as soon as it is made, before the
+    reducer can change it, and a reducer that yields gets a line for each thing yielded.
+    """
     objects = columns.decode(keys)
+    if isinstance(form, LineFormat):
+        _refuse_line_breaks(form, keys, objects)
+    line_of = _formatter(form)
+    pattern = form.pattern if isinstance(form, LineFormat) else ""
+    quick = PLAIN if pattern and not _may_hold_objects(keys.type) else frozenset()
+    lines: list[str] = []
+    rows: list[int] = []
+    size = row = 0
     try:
-        if isinstance(form, LineFormat):
-            _refuse_line_breaks(form, keys, objects)
-            pattern = form.pattern
-            for key, result in zip(objects, results):
-                if reduce:
-                    result = reduce(key, result)
+        for row, result in enumerate(results):
+            key = objects[row]
+            if reduce:
+                result = reduce(key, result)
+            if type(result) in quick:
                 line = pattern % (key, result)
-                if type(result) is not str and _shows_array(result, line):
-                    line = whole_text(pattern.__mod__, (key, result))
-                lines.append(line)
-        else:
-            for key, result in zip(objects, results):
-                line = form(key, reduce(key, result) if reduce else result)
-                if not isinstance(line, str):
-                    raise UsageError(f"outputformat must return a str, not {brief(line)}")
-                lines.append(line if line.endswith("\n") else line + "\n")
+            elif type(result) is not GeneratorType or not reduce:
+                line = line_of(key, result)
+            else:
+                for item in result:
+                    lines.append(line := line_of(key, item))
+                    rows.append(row)
+                    if (size := size + len(line) + _ROW_BYTES) > RUN_BYTES:
+                        yield Pairs(keys.take(rows), utf8(lines))
+                        lines, rows, size = [], [], 0
+                continue
+            lines.append(line)
+            rows.append(row)
+            if (size := size + len(line)) > RUN_BYTES:
+                yield Pairs(keys.take(rows), utf8(lines))
+                lines, rows, size = [], [], 0
     except BaseException as error:
-        blame(error, f"key {brief(objects[len(lines)])}")
+        blame(error, f"key {brief(objects[row])}")
         raise
-    return Pairs(keys, utf8(lines))
+    if lines:
+        yield Pairs(keys if rows == list(range(len(keys))) else keys.take(rows), utf8(lines))
+
+
+def _formatter(form: Form) -> Callable[[Any, Any], str]:
+    whole = WholeText()
+    call, checked = whole.call, whole.checked
+    if isinstance(form, LineFormat):
+        fill = form.pattern[:-1].__mod__
+        return lambda key, result: checked(call(fill, (key, result)), result, key) + "\n"
+
+    def line_of(key: Any, result: Any) -> str:
+        line = call(form, key, result)
+        if not isinstance(line, str):
+            raise UsageError(f"outputformat must return a str, not {brief(line)}")
+        if type(result) in PLAIN and type(key) in PLAIN:
+            return line if line.endswith("\n") else line + "\n"
+        return checked(line.removesuffix("\n"), result, key) + "\n"
+
+    return line_of
+
+
+def _may_hold_objects(layout: Any) -> bool:
+    if pa.types.is_struct(layout) or pa.types.is_list(layout):
+        return any(
+            field.name[0] == "@" or _may_hold_objects(field.type)
+            for field in map(layout.field, range(layout.num_fields))
+        )
+    return bool(layout == columns.PICKLED)
 
 
 def utf8(lines: list[str]) -> Column:
@@ -98,15 +135,17 @@ def _refuse_line_breaks(form: LineFormat, keys: Column, objects: list[Any]) -> N
             raise error
 
 
-def results_to_lines(form: LineFormat | Callable[[Any, Any], str], results: Pairs) -> Pairs:
-    """As `to_lines`, but with no Python object for each line where the format and the types allow."""
+def pairs_to_lines(form: Form, results: Pairs) -> Iterator[Pairs]:
+    """As `lines_of`, but with no Python object for each line where the format and the types allow."""
     if isinstance(form, LineFormat) and form.literals and not _may_break_lines(results.keys):
         keys, values = _as_text(results.keys), _as_text(results.values)
         if keys is not None and values is not None:
             before, between, after = map(pa.scalar, form.literals)
             joined = columns.compute("binary_join_element_wise", before, keys, between, values, after, pa.scalar(""))
-            return Pairs(results.keys, joined)
-    return Pairs.concat(to_lines(form, run.keys, columns.decode(run.values)) for run in results.runs())
+            yield Pairs(results.keys, joined)
+            return
+    for run in results.runs():
+        yield from lines_of(form, run.keys, columns.decode(run.values))
 
 
 def _as_text(column: Column) -> Column | None:
@@ -121,3 +160,11 @@ def _as_text(column: Column) -> Column | None:
     # Both give the shortest digits, but they turn to exponents at different sizes.
     odd = ~((np.abs(floats) >= 1e-4) & (np.abs(floats) < 1e10))
     return columns.compute("replace_with_mask", text, pa.array(odd), utf8(list(map(str, floats[odd].tolist()))))
+
+
+def to_lines(form: Form, keys: Column, results: Sequence[Any], reduce: Reduce | None = None) -> Pairs:
+    return Pairs.concat(lines_of(form, keys, results, reduce))
+
+
+def results_to_lines(form: Form, results: Pairs) -> Pairs:
+    return Pairs.concat(pairs_to_lines(form, results))
