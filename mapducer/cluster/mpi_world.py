@@ -2,20 +2,25 @@
 
 import os
 import re
+import socket
 import sys
 import time
 import warnings
 from array import array
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
-from itertools import accumulate
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
 import mpi4py
 
+from mapducer.base import supervision
 from mapducer.base.errors import MapducerError, notice
-from mapducer.cluster.world import Buffer, World, poll
+from mapducer.base.units import MIB
+from mapducer.cluster.transport import RECEIVE_LIMIT, Buffer, Frames, Transport, envelope, open_envelope
+from mapducer.cluster.world import World
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # its warning of a mismatched launcher becomes our error
@@ -25,10 +30,11 @@ with warnings.catch_warnings():
 
     mpi4py.rc(initialize=_rc[0], finalize=_rc[1])
 
-# Before MPI 4 counts stop at 2**31 - 1, so parcels are counted in units bigger than a byte.
-_UNIT = 256
-# A collective call moves a step per test, so each look at a request tests it for this long.
-_TEST_SECONDS = 50e-6
+_ENVELOPE, _BULK = 0, 1  # tags
+_PIECE = 8 * MIB  # before MPI 4, one message stops at 2 GiB
+_HOST_BYTES = 256
+_SPIN_SECONDS = 200e-6
+_LONGEST_NAP = 0.02
 
 
 def library() -> str:
@@ -64,6 +70,7 @@ def finalize() -> None:
 
 
 def abort(status: int) -> NoReturn:
+    supervision.note_end(status)
     sys.stdout.flush()
     sys.stderr.flush()
     time.sleep(0.2)  # a launcher drops the output it has not forwarded yet
@@ -89,100 +96,131 @@ def roll_call(comm: MPI.Intracomm, leaving: bool, patience: float = float("inf")
 _unanswered: list[object] = []  # MPI may still write to these buffers
 
 
-def _units(size: int) -> int:
-    return -(-size // _UNIT)
+def poll(done: Callable[[], object]) -> None:
+    """Wait without spinning: the longer the wait so far, the longer the naps."""
+    started = time.monotonic()
+    while not done():
+        _nap((time.monotonic() - started) / 16)
 
 
-def _layout(sizes: Sequence[int]) -> tuple[list[int], list[int]]:
-    counts = [_units(size) for size in sizes]
-    return counts, list(accumulate(counts[:-1], initial=0))
+def _nap(seconds: float) -> None:
+    if seconds < _SPIN_SECONDS / 16:
+        os.sched_yield()
+    else:
+        time.sleep(min(seconds, _LONGEST_NAP))
+
+
+def _pieces(frames: Frames) -> list[memoryview]:
+    return [memoryview(frame)[at : at + _PIECE] for frame in frames for at in range(0, len(frame), _PIECE)]
+
+
+@dataclass
+class _Arrival:
+    """A message whose envelope has come."""
+
+    frames: list[Buffer]
+    awaited: tuple[int, ...]  # the sizes of the frames not yet asked for
+    requests: list[MPI.Request]
+
+
+class MpiTransport(Transport):
+    """A message is an envelope, small enough to need no handshake, and then its other frames when there is room.
+
+    It makes few MPI calls, because on a second thread each may wait 5 ms for the interpreter's lock.
+    """
+
+    def __init__(self, comm: Any, hosts: list[str]) -> None:
+        self.comm, self.rank, self.hosts = comm, comm.rank, hosts
+        self.threads_allowed = MPI.Query_thread() == MPI.THREAD_MULTIPLE
+        self._sends: list[MPI.Request] = []  # a request keeps its buffer alive
+        self._arrivals: dict[int, deque[_Arrival]] = {}
+        self._receiving = 0  # bytes
+        self._moved_at = -float("inf")
+        self._status = MPI.Status()
+
+    def send(self, rank: int, frames: Frames) -> None:
+        self._sends.append(self.comm.Isend(envelope(frames), rank, _ENVELOPE))
+        for piece in _pieces(frames[1:]):
+            self._sends.append(self.comm.Isend(piece, rank, _BULK))
+            self._moved_at = time.monotonic()
+
+    @property
+    def sending(self) -> bool:
+        return bool(self._sends)
+
+    def receive(self) -> list[tuple[int, Frames]]:
+        self._read_envelopes()
+        if self._arrivals:
+            self._ask_for_frames()
+        receives = [
+            request for queue in self._arrivals.values() for one in queue for request in one.requests if request
+        ]
+        if (self._sends or receives) and MPI.Request.Testsome(self._sends + receives):
+            self._sends = list(filter(None, self._sends))  # a finished request is false
+            if receives or self._sends:
+                self._moved_at = time.monotonic()
+        arrived: list[tuple[int, Frames]] = []
+        for sender, queue in list(self._arrivals.items()):
+            while queue and not queue[0].awaited and not any(queue[0].requests):
+                arrived.append((sender, queue.popleft().frames))
+                self._receiving -= sum(map(len, arrived[-1][1][1:]))
+            if not queue:
+                del self._arrivals[sender]
+        return arrived
+
+    def _read_envelopes(self) -> None:
+        probe, status = self.comm.Improbe, self._status
+        # A first probe may only fetch a message off the wire, for a second to see.
+        found = probe(tag=_ENVELOPE, status=status) or probe(tag=_ENVELOPE, status=status)
+        while found:
+            data = bytearray(status.Get_count())
+            found.Recv(data)
+            first, sizes = open_envelope(data)
+            self._arrivals.setdefault(status.source, deque()).append(_Arrival([first], sizes, []))
+            found = probe(tag=_ENVELOPE, status=status)
+
+    def _ask_for_frames(self) -> None:
+        for sender, queue in self._arrivals.items():
+            for arrival in queue:
+                if arrival.awaited:
+                    if self._receiving >= RECEIVE_LIMIT:
+                        return
+                    arrival.frames += map(bytearray, arrival.awaited)
+                    arrival.requests = [self.comm.Irecv(piece, sender, _BULK) for piece in _pieces(arrival.frames[1:])]
+                    self._receiving += sum(arrival.awaited)
+                    arrival.awaited, self._moved_at = (), time.monotonic()
+
+    def idle(self, waited: float) -> None:
+        # Data moves only while both ends call MPI, so naps stay short while it flows.
+        _nap(min(waited, 2 * (time.monotonic() - self._moved_at)) / 16)
+
+    def abort(self, error: MapducerError) -> NoReturn:
+        notice(f"{error}\nAnother rank is stuck in user code, so the job is being aborted.")
+        abort(error.exit_status)
 
 
 class MpiWorld(World):
-    def __init__(self, comm: Any) -> None:
+    def __init__(self, comm: Any, hosts: list[str]) -> None:
         """Takes over a communicator that nothing else uses."""
-        super().__init__(comm.rank, comm.size)
-        self.threads_allowed = MPI.Query_thread() == MPI.THREAD_MULTIPLE
+        super().__init__(MpiTransport(comm, hosts))
         self._comm = comm
-        self._unit = MPI.BYTE.Create_contiguous(_UNIT).Commit()
-        self._sending: list[tuple[MPI.Request, bytes]] = []
 
     @classmethod
     def beside(cls, comm: MPI.Intracomm) -> "MpiWorld":
         """A world on a duplicate, so that our messages never meet the caller's."""
         duplicate, request = comm.Idup()
         poll(request.Test)
-        return cls(duplicate)
+        mine, names = socket.gethostname().encode().ljust(_HOST_BYTES), bytearray(comm.size * _HOST_BYTES)
+        poll(duplicate.Iallgather(mine, names).Test)
+        return cls(
+            duplicate, [names[at : at + _HOST_BYTES].decode().rstrip() for at in range(0, len(names), len(mine))]
+        )
 
     def first(self, count: int) -> "MpiWorld | None":
         """A world of the first `count` ranks; None on the others. Collective."""
         self.barrier()
         comm = self._comm.Split(0 if self.rank < count else MPI.UNDEFINED, self.rank)
-        return MpiWorld(comm) if self.rank < count else None
+        return MpiWorld(comm, self.hosts()[:count]) if self.rank < count else None
 
     def close(self) -> None:
-        poll(lambda: all(request.Test() for request, _ in self._sending))
-        self._unit.Free()
         self._comm.Free()
-
-    def _finish(self, request: MPI.Request) -> None:
-        def done() -> bool:
-            until = time.monotonic() + _TEST_SECONDS
-            while not (finished := request.Test()) and time.monotonic() < until:
-                os.sched_yield()
-            return finished
-
-        poll(done, self._tick)
-
-    def _transfer(self, request: MPI.Request) -> None:
-        """Every rank is known to be in this call, so naps would only slow the data down."""
-        while not request.Test():
-            os.sched_yield()
-
-    def _post(self, rank: int, message: bytes) -> None:
-        self._sending.append((self._comm.Isend(message, rank), message))
-
-    def _collect(self) -> list[tuple[int, Buffer]]:
-        self._sending = [sending for sending in self._sending if not sending[0].Test()]
-        arrived: list[tuple[int, Buffer]] = []
-        status = MPI.Status()
-        # A first probe may only fetch a message off the wire, for the second to see.
-        while self._comm.Iprobe(status=status) or self._comm.Iprobe(status=status):
-            message = bytearray(status.Get_count())
-            self._comm.Recv(message, status.source)
-            arrived.append((status.source, message))
-        return arrived
-
-    def _any(self, vote: bool) -> bool:
-        votes = array("i", [vote])
-        self._finish(self._comm.Iallreduce(MPI.IN_PLACE, votes, MPI.MAX))
-        return bool(votes[0])
-
-    def _swap_counts(self, counts: Sequence[int]) -> list[int]:
-        given, got = array("q", counts), array("q", counts)
-        self._finish(self._comm.Ialltoall(given, got))
-        return got.tolist()
-
-    def _alltoall(self, parcels: Sequence[bytes]) -> list[Buffer]:
-        sizes_out = [len(parcel) for parcel in parcels]
-        sizes_in = self._swap_counts(sizes_out)
-        given = b"".join([piece for parcel in parcels for piece in (parcel, bytes(-len(parcel) % _UNIT))])
-        counts, starts = _layout(sizes_in)
-        # Never empty: two empty buffers can share an address, which Open MPI takes for a call in place, and hangs.
-        got = memoryview(bytearray(max(1, sum(counts)) * _UNIT))
-        self._transfer(
-            self._comm.Ialltoallv([given, _layout(sizes_out), self._unit], [got, (counts, starts), self._unit])
-        )
-        return [got[start * _UNIT : start * _UNIT + size] for start, size in zip(starts, sizes_in)]
-
-    def _broadcast(self, parcel: bytes) -> Buffer:
-        size = array("q", [len(parcel)])
-        self._finish(self._comm.Ibcast(size))
-        padded = bytearray(_units(size[0]) * _UNIT)
-        padded[: len(parcel)] = parcel
-        self._transfer(self._comm.Ibcast([padded, self._unit]))
-        return memoryview(padded)[: size[0]]
-
-    def _abort(self, error: MapducerError) -> NoReturn:
-        notice(f"{error}\nAnother rank is stuck in user code, so the job is being aborted.")
-        abort(error.exit_status)

@@ -110,6 +110,10 @@ class Pile:
         self.entries.sort()
         return map(self.read, self.entries)
 
+    def sample(self, count: int) -> Iterator[Pairs]:
+        """At most `count` blocks, evenly spread."""
+        return map(self.read, sorted(self.entries)[:: max(1, -(-len(self.entries) // count))])
+
     def pop(self) -> tuple[Block, Tag]:
         """Take out the block added last."""
         entry = self.entries.pop()

@@ -1,7 +1,9 @@
 """One contract for every kind of World."""
 
+import operator
 import time
 
+import numpy as np
 import pytest
 
 from mapducer import MapducerError
@@ -14,7 +16,14 @@ def contract(world):
     assert world.gather(rank) == ([] if rank else list(range(size)))
     assert world.allgather(rank) == list(range(size))
     assert (world.any(rank == size - 1), world.any(False)) == (True, False)
-    assert world.swap_counts([rank << 40 | peer for peer in range(size)]) == [peer << 40 | rank for peer in range(size)]
+    assert world.scatter(None if rank else [[peer] * 999 for peer in range(size)]) == [rank] * 999
+    assert world.reduce([rank], operator.add) == list(range(size)) or rank
+    for length in (3, 300_000):
+        shared = world.share(None if rank else {"numbers": np.arange(length), "text": "x" * length})
+        assert (shared["numbers"] == np.arange(length)).all() and shared["text"] == "x" * length
+        shared["numbers"][0] = rank
+        world.barrier()
+        assert shared["numbers"][0] == rank
     parcels = world.alltoall([bytes([rank]) * (peer * 100_001) for peer in range(size)])
     assert list(map(bytes, parcels)) == [bytes([peer]) * (rank * 100_001) for peer in range(size)]
     parcels = world.alltoall([b"x" * (rank + 1 == peer == 1) for peer in range(size)])  # most ranks take no part
@@ -35,7 +44,7 @@ def last_rank_fails(world):
     world.alltoall([b""] * world.size)
 
 
-@pytest.mark.parametrize("ranks", [1, 2, 3, 7, 8])
+@pytest.mark.parametrize("ranks", [1, 2, 3, 10])
 def test_contract_holds_before_and_after_a_failure(launcher, ranks):
     def job():
         with team_for_call() as team:
@@ -49,16 +58,14 @@ def test_contract_holds_before_and_after_a_failure(launcher, ranks):
 
 def test_a_rank_slow_to_leave_one_run_still_gets_the_next_runs_alarm(launcher):
     def lag_behind(world):
-        vote = world._any
+        receive = world._transport.receive
 
-        def late_vote(mine):
-            result = vote(mine)
-            time.sleep(0.1)
-            world._tick()  # as when a rank loses the processor just before its last look at the vote
-            return result
+        def late_receive():
+            time.sleep(0.05)  # as when a rank loses the processor just before its last look at the messages
+            return receive()
 
         if world.rank == 0:
-            world._any = late_vote
+            world._transport.receive = late_receive
 
     def job():
         with team_for_call() as team:
