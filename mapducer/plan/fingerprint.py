@@ -1,174 +1,317 @@
-"""A digest of everything that decides a job's result, the same from run to run if nothing changed."""
+"""Digests of all that decides what a function does: its code, and whatever that code can reach.
 
-import copyreg
-import dis
-import hashlib
+Each function, class and variable has a digest of its own under a label, and refers to the others by their
+labels. So a changed digest names the very thing that was edited.
+"""
+
 import importlib.util
-import io
 import os
-import pickle
-import re
 import sys
-import types
-from collections.abc import Iterable, Iterator, MappingView
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import lru_cache
-from pathlib import Path
-from typing import Any
+from functools import cached_property, lru_cache, partial
+from types import CellType, FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
+from typing import Any, NamedTuple
 
-from mapducer.base.user_code import is_users, is_users_file, loaded_files
+from mapducer.base.user_code import is_users, is_users_file
+from mapducer.plan import surroundings
+from mapducer.plan.bytecode import Path, summary
+from mapducer.plan.value_digest import value_digest
 
+_CACHED = type(lru_cache(len))
+_BOOKKEEPING = {"__module__", "__doc__", "__slotnames__", "__firstlineno__", "__static_attributes__", "_abc_impl"}
+_BOOKKEEPING |= {"__annotations__", "__dataclass_fields__", "_value2member_map_", "__warningregistry__"}
+_ANY_GLOBAL = {"globals", "eval", "exec"}
+_ANY_MODULE = {"import_module", "__import__"}
+_ABSENT = "no such variable"
 
-def fingerprint(identity: object, files: Iterable[str]) -> str:
-    """Covers `identity` with the code and values that its functions use, the user's modules, and `files`."""
-    digest = _Digest()
-    for path in sorted(loaded_files()):
-        with open(path, "rb") as source:
-            digest.write(source.read())
-    _Walker(digest).dump((sys.version_info[:2], identity, [stamp for path in files for stamp in stamps(path)]))
-    return digest.sha.hexdigest()
-
-
-def stamps(path: str) -> Iterator[tuple[str, int, int]]:
-    """The path, size and modification time of a file, or of each file under a folder."""
-    inside = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
-    for file in sorted(inside) if os.path.isdir(path) else [path]:
-        status = os.stat(file)
-        yield file, status.st_size, status.st_mtime_ns
+Getter = Callable[[], Any]
 
 
-def _sources_imported_by(code: types.CodeType, package: str | None) -> list[bytes]:
-    """The user's modules that a function imports as it runs, and those that they import in turn."""
-    waiting = _imports(code)
-    waiting |= {package.partition(".")[0]} if waiting and package else set()  # an import may be relative
-    seen, sources = set(), []
-    while waiting:
-        seen.add(name := waiting.pop())
-        for source in map(Path.read_bytes, _users_files(name)):
-            sources.append(source)
-            waiting |= _imports_in(source) - seen
-    return sorted(sources)
+class _Entry(NamedTuple):
+    digest: bytes
+    leads_to: list[Any]  # the functions, classes and modules that it refers to by label
 
 
-def _users_files(name: str) -> list[Path]:
-    with suppress(ImportError, ValueError):
-        if spec := importlib.util.find_spec(name):
-            folders = filter(is_users_file, spec.submodule_search_locations or ())
-            own = [Path(spec.origin)] if spec.origin and spec.has_location and is_users_file(spec.origin) else []
-            return list(
-                filter(Path.is_file, [file for folder in folders for file in Path(folder).rglob("*.py")] or own)
-            )
-    return []
+# A task that runs in this process may fill a global, as with a model. A resumed run skips that task, so the
+# variable goes on counting as it was before, for as long as it stays as the task left it.
+_before_tasks: dict[str, tuple[Getter, _Entry]] = {}
+_set_by_tasks: dict[str, tuple[bytes, _Entry]] = {}
 
 
-@lru_cache(maxsize=1024)
-def _imports_in(source: bytes) -> set[str]:
+def digests(value: object) -> dict[str, str]:
+    """A digest of each thing that decides what `value` does, under a label fit for a message.
+
+    `value` is a function, or anything that holds some. An object with a `__fingerprint__()` method counts as
+    what that gives.
+    """
+    return _Reach().digests(value)
+
+
+def discount_task_changes() -> None:
+    """Call it after tasks have run in this process: what they changed since `digests` is not the script's doing."""
+    for label, (get, before) in _before_tasks.items():
+        if (now := _entry(get()).digest) != before.digest:
+            _set_by_tasks[label] = now, before
+    _before_tasks.clear()
+
+
+def _entry(value: object) -> _Entry:
+    leads_to: list[Any] = []
+    namesakes: Counter[str] = Counter()
+
+    def substitute(part: Any) -> Any:
+        kind = type(part)
+        if issubclass(kind, type | ModuleType) or kind is FunctionType:
+            leads_to.append(part)
+            namesakes[name := _name(part)] += 1
+            return name, namesakes[name]
+        if hasattr(kind, "__fingerprint__"):
+            return kind, part.__fingerprint__()
+        if kind is _CACHED:
+            return part.__wrapped__
+        if kind is cached_property:
+            return part.func
+        if part is os.environ:  # the variables that tasks read are recorded as they run
+            return "os.environ"
+        if (state := surroundings.generator_state(part)) is not NotImplemented:
+            return kind, state
+        return NotImplemented
+
+    return _Entry(value_digest(value, substitute), leads_to)
+
+
+def _name(value: Any) -> str:
+    if isinstance(value, ModuleType):
+        return str(vars(value).get("__name__"))
+    return _qualified(value.__module__, value.__qualname__.replace(".<locals>", ""))
+
+
+def _qualified(module: object, name: str) -> str:
+    return name if not module or str(module).startswith("__") else f"{module}.{name}"
+
+
+def _is_users_code(function: FunctionType) -> bool:
+    """By its file, since a library's decorator gives its wrapper the name and module of what it wraps."""
+    file = function.__code__.co_filename
+    return not file.startswith("<frozen") and (
+        is_users(sys.modules.get(function.__module__)) if file.startswith("<") else is_users_file(file)
+    )
+
+
+def _content(cell: CellType) -> Any:
     try:
-        return _imports(compile(source, "", "exec"))
-    except (SyntaxError, ValueError):
-        return set()
+        return cell.cell_contents
+    except ValueError:
+        return _ABSENT
 
 
-def _imports(code: types.CodeType) -> set[str]:
-    steps = (step for part in _nested(code) for step in dis.get_instructions(part))
-    return {step.argval.partition(".")[0] for step in steps if step.opname == "IMPORT_NAME"}
+def _step(get: Getter, how: str, key: Any) -> Getter | None:
+    """The part of a value that code picks, if it can be had without running anything."""
+    value = get()
+    kind = type(value)
+    if how == "[":
+        found = key in value if kind is dict else kind in (list, tuple) and type(key) is int and 0 <= key < len(value)
+        return partial(_part, get, lambda holder: holder[key]) if found else None
+    if issubclass(kind, ModuleType):
+        found = is_users(value) or (value is sys and key == "argv")
+    elif issubclass(kind, type):
+        found = kind is type and not hasattr(vars(value).get(key), "__get__") and not key.startswith("__")
+    else:
+        found = not callable(value) and not hasattr(kind, "__fingerprint__") and not hasattr(kind, key)
+        found = found and not isinstance(kind.__getattribute__, FunctionType) and hasattr(kind, "__dictoffset__")
+    with suppress(TypeError):
+        if found and key in vars(value):
+            return partial(_part, get, lambda holder: vars(holder)[key])
+    return None
 
 
-class _Digest:
+def _part(get: Getter, pick: Callable[[Any], Any]) -> Any:
+    try:
+        return pick(get())
+    except (LookupError, TypeError):
+        return _ABSENT
+
+
+class _Reach:
     def __init__(self) -> None:
-        self.sha = hashlib.sha256()
+        self._digests: dict[str, bytes] = {}
+        self._wholes: dict[str, list[str]] = {}  # for `config.rate`, ["config"]
+        self._waiting: deque[Any] = deque()
+        self._labels: dict[int, tuple[str, Any]] = {}
+        self._uses: Counter[str] = Counter()
+        self._scopes: dict[int, str] = {}
+        self._names: set[str] = set()
+        self._docs: dict[str, object] = {}
+        self._draws = False
 
-    def write(self, data: Any) -> None:
-        self.sha.update(data)
+    def digests(self, value: object) -> dict[str, str]:
+        self._add("an argument", value)
+        while self._waiting:
+            label, found = self._waiting.popleft()
+            if isinstance(found, ModuleType):
+                self._module(found)
+            elif isinstance(found, type):
+                self._class(label, found)
+            else:
+                self._function(label, found)
+        for label, setting in [*self._surroundings()]:
+            self._add(label, setting)
+        self._digests["an argument"] = self._digests.pop("an argument")  # the vaguest label comes last
+        return {
+            label: digest.hex()[:32]
+            for label, digest in self._digests.items()
+            if not any(whole in self._digests for whole in self._wholes.get(label, ()))
+        }
+
+    def _surroundings(self) -> Iterator[tuple[str, object]]:
+        yield from surroundings.settings()
+        if self._draws or "random" in self._names:
+            yield from surroundings.seeds()
+        if self._names & {"parse_args", "parse_known_args", "argv"} and not any(
+            label.startswith("sys.argv") for label in self._digests
+        ):
+            yield "sys.argv", sys.argv[1:]
+        if self._names & {"__doc__", "getdoc"}:
+            yield "a docstring", self._docs
+
+    def _add(self, label: str, value: object) -> None:
+        self._record(label, _entry(value))
+
+    def _record(self, label: str, entry: _Entry) -> None:
+        # Two lambdas have one name, so the digest also says which of them is meant.
+        targets = [self._label(target) for target in entry.leads_to]
+        namesakes = sorted(set(targets)) != sorted(set(map(_name, entry.leads_to)))
+        self._digests[label] = _entry((entry.digest, targets if namesakes else None)).digest
+
+    def _label(self, value: Any) -> str:
+        if id(value) not in self._labels:
+            label = _name(value) if isinstance(value, ModuleType) else self._unique(_name(value))
+            self._labels[id(value)] = label, value
+            self._waiting.append((label, value))
+        return self._labels[id(value)][0]
+
+    def _unique(self, name: str) -> str:
+        self._uses[name] += 1
+        return name if self._uses[name] == 1 else f"{name} #{self._uses[name]}"
+
+    def _variable(self, label: str, get: Getter, path: Path = ()) -> None:
+        """Count the part of a variable that `path` picks, or else all of it."""
+        wholes = []
+        for how, key in path:
+            if self._as_before_tasks(label, get) or not (inner := _step(get, how, key)):
+                break
+            if isinstance(holder := get(), ModuleType):  # so that a variable has one label, however it is reached
+                self._digests.setdefault(f"the import of {label}", _entry(_name(holder)).digest)
+                label, wholes = f"{_name(holder)}.{key}", []
+            else:
+                wholes.append(label)
+                label += f".{key}" if how == "." else f"[{key!r}]"
+            get = inner
+        if label not in self._digests:
+            entry = self._as_before_tasks(label, get) or _entry(get())
+            _before_tasks[label] = get, entry
+            self._wholes[label] = wholes
+            self._record(label, entry)
+
+    def _as_before_tasks(self, label: str, get: Getter) -> _Entry | None:
+        after, before = _set_by_tasks.get(label, (None, None))
+        return before if after and after == _entry(get()).digest else None
+
+    def _function(self, label: str, function: FunctionType) -> None:
+        home = str(function.__globals__.get("__name__") or function.__module__)
+        code = summary(function.__code__)
+        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
+        defaults = function.__defaults__, function.__kwdefaults__
+        title = f"the function {label}"
+        if home == "mapducer.base.per_rank" and hasattr(function, "__wrapped__"):
+            self._add(title, function.__wrapped__)
+        elif not _is_users_code(function):  # its closure may hold the user's function
+            self._package(home)
+            held = [*map(_content, cells.values()), dict(getattr(function, "registry", ()))]
+            self._add(title, (code.digest, defaults, held) if home.startswith("mapducer.") else held)
+        else:
+            self._names |= code.names
+            self._docs[label] = function.__doc__
+            self._add(title, code.digest)
+            self._variable(f"a default or attribute of {label}", lambda: (defaults, vars(function)))
+            for name, path in code.cells:
+                self._variable(f"{label}'s {name}", partial(_content, cells[name]), path)
+            self._globals(function, home)
+            for name, level, taken in code.imports:
+                with suppress(ImportError):
+                    self._import(importlib.util.resolve_name("." * level + name, _package_of(function)), taken)
+
+    def _globals(self, function: FunctionType, home: str) -> None:
+        code, namespace = summary(function.__code__), function.__globals__
+        if id(namespace) not in self._scopes:  # copies of one module's functions may have globals of their own
+            self._scopes[id(namespace)] = self._unique(f"{home} ").removeprefix(f"{home} ").strip()
+        uses = list(code.globals)
+        named = {name for name, _ in uses}
+        if named & _ANY_GLOBAL:
+            uses += [(name, ()) for name in sorted(namespace) if not name.startswith("_")]
+        if "hash" in named and "hash" not in namespace and function.__name__ != "__hash__":
+            self._add("the seed of hash() (PYTHONHASHSEED)", hash("mapducer"))
+        if code.names & _ANY_MODULE or {"sys", "modules"} <= code.names:
+            for name, module in sorted(sys.modules.items()):
+                if is_users(module) and not name.startswith("__"):
+                    self._import(name, ())
+        for name, path in uses:
+            if name in namespace or not hasattr(sys.modules["builtins"], name):
+                label = _qualified(home, name) + self._scopes[id(namespace)]
+                self._variable(label, partial(namespace.get, name, _ABSENT), path)
+
+    def _import(self, name: str, taken: tuple[str, ...]) -> None:
+        """If the script has not imported the module, the ranks record it when they do."""
+        top = name.partition(".")[0]
+        self._package(top)
+        if top in sys.stdlib_module_names or top == "mapducer" or surroundings.package_version(top):
+            return
+
+        def get() -> object:
+            if (module := sys.modules.get(name)) is None:
+                return None
+            return [vars(module).get(key) for key in taken] if taken else [module, sys.modules.get(top)]
+
+        self._variable(f"the import of {', '.join(taken)}{' from ' * bool(taken)}{name}, in a function", get)
+
+    def _class(self, label: str, kind: type) -> None:
+        if not is_users(sys.modules.get(kind.__module__)):
+            self._package(kind.__module__)
+            if getattr(sys.modules[kind.__module__], kind.__name__, None) is kind or kind.__module__ == "builtins":
+                return
+            if not kind.__flags__ & 1 << 9 or kind.__module__.startswith("mapducer."):  # only heap types are made late
+                return
+        self._docs[label] = kind.__doc__
+        self._add(f"the class {label}", (type(kind), kind.__bases__))
+        self._variable(f"an attribute of {label}", partial(_members, kind))
+
+    def _module(self, module: ModuleType) -> None:
+        if not is_users(module) and not any(map(is_users_file, vars(module).get("__path__", ()))):
+            self._package(_name(module))
+            return
+        namespace = vars(module)
+        for name in sorted(namespace):
+            if not name.startswith("__") or name == "__getattr__":
+                self._variable(f"{_name(module)}.{name}", partial(namespace.get, name, _ABSENT))
+
+    def _package(self, module: str) -> None:
+        name = module.partition(".")[0]
+        if name in sys.stdlib_module_names or name == "mapducer":
+            self._draws |= name == "random"
+        elif version := surroundings.package_version(name):
+            self._draws |= name != "numpy" or module.startswith("numpy.random")
+            self._add(f"the version of {name}", version)
 
 
-class _Walker(pickle.Pickler):
-    """Pickles into a digest. Nothing loads the result, so any object may stand for another."""
-
-    def __init__(self, digest: _Digest) -> None:
-        super().__init__(digest, 4)
-
-    def persistent_id(self, value: Any) -> Any:
-        if type(value) in (set, frozenset):  # their order changes with the hash seed
-            return sorted(map(_digest_of, value))
-        return None
-
-    def reducer_override(self, value: Any) -> Any:
-        if value is tuple or isinstance(value, types.BuiltinFunctionType):
-            return NotImplemented
-        if isinstance(value, types.ModuleType):
-            return _stand_in(value.__name__)
-        if isinstance(value, types.CodeType):
-            return _stand_in((value.co_code, value.co_consts, value.co_names, value.co_varnames))
-        if isinstance(value, types.FunctionType | type):
-            return _stand_in((value.__module__, value.__qualname__, _contents(value)))
-        if isinstance(value, staticmethod | classmethod | property):
-            return _stand_in(value.fget if isinstance(value, property) else value.__func__)
-        if isinstance(value, types.MethodType):
-            return _stand_in((value.__self__, value.__func__))
-        if isinstance(value, types.MappingProxyType):
-            return _stand_in(dict(value))
-        if hasattr(type(value), "cache_info"):
-            return _stand_in(value.__wrapped__)
-        try:
-            reduce = copyreg.dispatch_table.get(type(value))
-            reduced = reduce(value) if reduce else value.__reduce_ex__(4)
-        except Exception:
-            return _stand_in(_outline(value))
-        return _stand_in(reduced if isinstance(reduced, str) else _listed(reduced))
+def _members(kind: type) -> list[tuple[str, object]]:
+    slot = GetSetDescriptorType | MemberDescriptorType
+    members = vars(kind)
+    return [
+        (name, members[name]) for name in sorted(members.keys() - _BOOKKEEPING) if not isinstance(members[name], slot)
+    ]
 
 
-def _outline(value: Any) -> object:
-    """What can be seen of an object that does not pickle, such as an open file or a lock."""
-    if isinstance(value, io.IOBase) and not value.closed:
-        name = getattr(value, "name", None)
-        return list(stamps(name)) if not value.writable() and isinstance(name, str) and os.path.isfile(name) else None
-    if isinstance(value, MappingView):
-        return list(value)  # type: ignore[call-overload]
-    return type(value), getattr(value, "__dict__", None), re.sub("0x[0-9a-f]+", "", repr(value))
-
-
-def _stand_in(state: object) -> Any:
-    # State is pickled after the object is memoised, so cycles end.
-    return tuple, ([None],), [state]
-
-
-def _listed(reduced: tuple[Any, ...]) -> list[Any]:
-    return [list(part) if isinstance(part, Iterator) else part for part in reduced]
-
-
-def _digest_of(value: object) -> bytes:
-    if type(value) in (str, int, bytes):
-        return ascii(value).encode()
-    digest = _Digest()
-    _Walker(digest).dump(value)
-    return digest.sha.digest()
-
-
-def _contents(value: types.FunctionType | type) -> object:
-    users = is_users(sys.modules.get(value.__module__))
-    if isinstance(value, type):
-        members = {name: member for name, member in vars(value).items() if name != "__slotnames__"}
-        return (value.__bases__, members) if users else None
-    cells = []
-    for cell in value.__closure__ or ():
-        try:
-            cells.append(cell.cell_contents)
-        except ValueError:
-            cells.append(None)
-    if not users:
-        return cells  # a library's decorator may wrap the user's function
-    names = sorted({name for code in _nested(value.__code__) for name in code.co_names})
-    used = {name: value.__globals__[name] for name in names if name in value.__globals__}
-    modules = [module for module in [*used.values(), *cells] if isinstance(module, types.ModuleType)]
-    attributes = [[vars(module).get(name) for name in names] for module in modules if is_users(module)]
-    imported = _sources_imported_by(value.__code__, value.__globals__.get("__package__"))
-    outside = used, attributes, imported, sys.argv if "argv" in names else None
-    return value.__code__, value.__defaults__, value.__kwdefaults__, vars(value), cells, outside
-
-
-def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _nested(constant)
+def _package_of(function: FunctionType) -> str | None:
+    return function.__globals__.get("__package__")

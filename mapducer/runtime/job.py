@@ -73,7 +73,7 @@ def _resume(job: Job[Any], code: object) -> Report | None:
     """Open the job's checkpoint. Gives the report of an earlier run, if that published this very result."""
     if not job.settings.checkpoint:
         return None
-    from mapducer.plan.fingerprint import fingerprint
+    from mapducer.plan.old_fingerprint import fingerprint
 
     digest = fingerprint((job.plan, code), [*job.settings.depends, *job.depends])
     job.checkpoint = Checkpoint.open(job.settings.checkpoint, job.sink.name, digest, job.size)

@@ -1,0 +1,111 @@
+"""Facts about files and environment variables on which saved work rests, and whether they still hold."""
+
+import os
+import re
+from collections.abc import Collection, Iterable, Sequence
+from functools import lru_cache
+from typing import Any
+
+from mapducer.base.file_state import file_state, short_digest, tree_state
+from mapducer.base.units import MIB
+from mapducer.plan.bytecode import summary
+
+# A kind, a name, a digest of its state, and whether the task read it or an earlier one in its process did.
+Fact = tuple[str, str, str | None, int]
+
+FILE, FOLDER, TREE, MODULE = "file", "folder", "tree", "module"
+VARIABLE, ENVIRONMENT, WRITTEN = "variable", "environment", "written"
+OWN, INHERITED = 0, 1
+
+# Programs read these without naming them: they decide how sort orders, and what date prints.
+READ_BY_PROGRAMS = ("LANG", "LC_ALL", "LC_COLLATE", "LC_NUMERIC", "LC_TIME", "POSIXLY_CORRECT", "TZ")
+
+_LAUNCH = re.compile(
+    r"""(SLURMD?_(?!ARRAY_TASK_)|SBATCH_|SRUN_|PBS_(?!ARRAY)|LSB_(?!JOBINDEX)|SGE_(?!TASK_)|FLUX_|PALS_|SUBMITIT_).*
+    |(PMIX?_|OMPI_|OPAL_|PRTE_|ORTE_|HYD|I_MPI_|MPI(CH|R)?_|UCX_|FI_|PSM\d_|NCCL_|HWLOC_|IPATH_|HFI_|ZES_|MAPDUCER_).*
+    |(OMP_|KMP_|SSH_|XDG_|DBUS_|TMUX|TERM|LMOD_|__|BASH_FUNC_|GPU_DEVICE_).*
+    |.*(_NUM_THREADS|_MAX(IMUM)?_THREADS|_VISIBLE_DEVICES|TMPDIR|SCRATCH|SCRATCH_?DIR)
+    |(LOCAL_|NODE_)?RANK|(LOCAL_)?WORLD_SIZE|MASTER_(ADDR|PORT)|JOB_ID|NSLOTS|NCPUS|HOST|HOSTNAME
+    |TMP|TEMP|PATH|LD_LIBRARY_PATH|PYTHONPATH|PYTHONHASHSEED|PWD|OLDPWD|SHLVL|_|STY|DISPLAY|COLUMNS|LINES
+    |PYTEST_CURRENT_TEST|KRB5CCNAME|AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY|SESSION_TOKEN)""",
+    re.VERBOSE,
+)
+_SUBJECTS = {
+    FILE: "the file {}",
+    FOLDER: "the list of files in {}",
+    TREE: "a file in {}",
+    MODULE: "the module {}",
+    VARIABLE: "the environment variable {}",
+    ENVIRONMENT: "the list of environment variables",
+}
+
+_held: set[tuple[str, str, str | None]] = set()
+
+
+def describes_launch(variable: str) -> bool:
+    """Such a variable differs from run to run, and says where a job runs, not what it computes."""
+    return bool(_LAUNCH.fullmatch(variable))
+
+
+def changed(facts: Iterable[Sequence[Any]]) -> str | None:
+    """Names the first fact that no longer holds, as in "the file rates.csv"."""
+    facts = sorted({tuple(fact) for fact in facts}, key=lambda fact: (fact[3], fact[:2]))
+    written = {name for kind, name, *_ in facts if kind == WRITTEN}
+    for kind, name, state, origin in facts:
+        # What an earlier stage read was checked at that stage. The script may have changed it since.
+        if kind == WRITTEN or (origin == INHERITED and (kind, name, state) in _held):
+            continue
+        if kind not in (VARIABLE, ENVIRONMENT) and is_within(name, written):
+            continue
+        if state_of(kind, name, written) != state and (kind != FOLDER or state_of(kind, name) != state):
+            return _SUBJECTS[kind].format(name)
+        _held.add((kind, name, state))
+    return None
+
+
+def state_of(kind: str, name: str, written: Collection[str] = ()) -> str | None:
+    """A digest of the thing as it is now, or None if it is missing. A folder's leaves out `written`."""
+    if kind == FILE:
+        return file_state(name)
+    if kind == TREE:
+        return tree_state(name)
+    if kind == VARIABLE:
+        value = os.environb.get(os.fsencode(name))
+        return None if value is None else short_digest(value)
+    if kind == MODULE:
+        return _module_state(name, file_state(name))
+    if kind == ENVIRONMENT:
+        names = [name for name in os.environ if not describes_launch(name)]
+    else:
+        try:
+            names = [entry for entry in os.listdir(name) if os.path.abspath(os.path.join(name, entry)) not in written]
+        except OSError:
+            return None
+    return short_digest(ascii(sorted(set(names) - {"__pycache__"})).encode())
+
+
+@lru_cache(maxsize=1024)
+def _module_state(path: str, version: str | None) -> str | None:
+    try:
+        with open(path, "rb") as file:
+            return short_digest(summary(compile(file.read(), path, "exec", dont_inherit=True)).digest)
+    except (OSError, SyntaxError, ValueError):
+        return version
+
+
+def is_within(path: str, places: Collection[str]) -> bool:
+    """Is the path one of these absolute ones, or under one?"""
+    path = os.path.abspath(path) if places else os.sep
+    while path not in places:
+        path, name = os.path.split(path)
+        if not name:
+            return False
+    return True
+
+
+def script_text(path: str) -> str:
+    """The text of a file that a command names, if it may be a script: variables that it reads are named there."""
+    if not (os.access(path, os.X_OK) or re.search(r"\.(py|sh|bash|awk|pl|rb|php|js|lua|jl|jq|[Rr])$", path)):
+        return ""
+    with open(path, encoding="latin-1") as file:
+        return "\n" + file.read(MIB)

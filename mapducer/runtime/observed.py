@@ -1,0 +1,291 @@
+"""The files, folders and environment variables that the user's code reads as it runs.
+
+A rank records them as facts beside each task's output, and the leader checks them before it uses that output.
+An audit hook sees what Python opens; `os.environ` and `os.path.expanduser` are wrapped for the rest.
+"""
+
+import os
+import re
+import shlex
+import shutil
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, wraps
+from itertools import pairwise
+from types import FrameType
+from typing import Any
+
+from mapducer.base.file_state import short_digest
+from mapducer.base.user_code import is_users_file
+from mapducer.runtime import facts
+from mapducer.runtime.facts import Fact, changed
+
+__all__ = ["changed", "note_command", "note_file", "note_input", "note_variable", "watching"]
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+# These call the user's functions. Any other file of ours opens files for the engine.
+_CALLERS = tuple(_PACKAGE + name for name in ("plan", "api", "storage/drain.py"))
+_UNPACKERS = tuple(_PACKAGE + name for name in ("cluster/shipping.py", "cluster/module_state.py"))
+_SOURCE_READERS = ("linecache", "inspect", "traceback", "tempfile")
+_SYSTEM = ("/dev/", "/proc/", "/sys/")
+_WRITES = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
+
+Subject = tuple[str, str]  # a fact's kind and name
+
+
+class _Attempt:
+    def __init__(self) -> None:
+        self.folder = os.getcwd()
+        self.read: dict[Subject, str | None] = {}
+        self.maybe_written: set[Subject] = set()
+        self.written: set[str] = set()
+        self.inputs: set[str] = set()
+
+
+_attempt: _Attempt | None = None
+_earlier: dict[Subject, str | None] = {}  # a task may use what an earlier one in this process loaded
+_written: set[str] = set()
+_assigned: dict[str, tuple[str | None, str | None]] = {}  # a variable's states after a task set it, and before
+_local = threading.local()
+
+
+@contextmanager
+def watching() -> Iterator[set[Fact]]:
+    """Surrounds one attempt. Once it has ended, the set holds the facts that its result rests on."""
+    global _attempt
+    _install()
+    found: set[Fact] = set()
+    outer, attempt = _attempt, _Attempt()
+    _attempt = attempt
+    try:
+        yield found
+    finally:
+        _attempt = outer
+        _close(attempt, found)
+
+
+def _close(attempt: _Attempt, found: set[Fact]) -> None:
+    for (kind, name), state in list(attempt.read.items()):
+        if kind in (facts.FILE, facts.TREE):
+            path = os.path.join(attempt.folder, name)
+            gone = state is not None and not os.path.exists(path)  # a temporary file, made by a child or a library
+            if gone or ((kind, name) in attempt.maybe_written and facts.state_of(kind, name) != state):
+                _note_written(attempt, path)
+            if os.path.normpath(path) in attempt.inputs or facts.is_within(path, _written):
+                del attempt.read[kind, name]
+    found.update((*subject, state, facts.INHERITED) for subject, state in _earlier.items())
+    found.difference_update((*subject, state, facts.INHERITED) for subject, state in attempt.read.items())
+    found.update((*subject, state, facts.OWN) for subject, state in attempt.read.items())
+    found.update((facts.WRITTEN, path, None, facts.OWN) for path in attempt.written)
+    _earlier.update(attempt.read)
+
+
+def note_input(path: str) -> None:
+    """The task in hand reads this file as its input, which has an identity of its own."""
+    if _attempt:
+        _attempt.inputs.add(os.path.abspath(path))
+
+
+def note_file(path: str) -> None:
+    """The task in hand depends on this file, or on all that is under this folder."""
+    _note_path(facts.TREE if os.path.isdir(path) else facts.FILE, path)
+
+
+def note_variable(name: str) -> None:
+    """The task in hand depends on this environment variable."""
+    if not facts.describes_launch(name):
+        _note(facts.VARIABLE, name)
+
+
+def note_command(command: str | Iterable[Any]) -> None:
+    """The task in hand runs this shell command, or these arguments.
+
+    It depends on the files that the command names, and on the variables that either of them mentions.
+    """
+    if not _attempt:
+        return
+    words = [command] if isinstance(command, str) else [os.fsdecode(word) for word in command]
+    text = " ".join(words)
+    for word in list(words):
+        with suppress(ValueError):
+            lexer = shlex.shlex(word, posix=True, punctuation_chars=True)
+            lexer.whitespace_split = True
+            words += lexer
+    targets = {word for sign, word in pairwise(words) if sign in (">", ">>", "&>", "tee")}
+    with _unobserved():
+        for name in {part for word in set(words) - targets for part in (word, word.partition("=")[2])}:
+            path = os.path.expanduser(os.path.expandvars(name))
+            path = path if os.path.isfile(path) else shutil.which(path) or ""
+            if path and not path.startswith(("/bin/", "/usr/")) and is_users_file(path):
+                _note_path(facts.FILE, path, maybe_written=True)
+                text += facts.script_text(path)
+    mentioned = set(re.findall(r"\b[A-Z][A-Z0-9_]{1,63}\b", text)) | set(re.findall(r"\$\{?([A-Za-z_]\w*)", text))
+    mentioned |= set(re.findall(r"""(?i)env\w*\W{1,3}(?:get\W{1,3})?([A-Za-z_]\w*)""", text))
+    for name in mentioned.union(facts.READ_BY_PROGRAMS):
+        note_variable(name)
+
+
+def _note(kind: str, name: str) -> None:
+    attempt = _attempt
+    if attempt and (kind, name) not in attempt.read:
+        with _unobserved():
+            state = facts.state_of(kind, name, _written)
+        after, before = _assigned.get(name, (state, state)) if kind == facts.VARIABLE else (state, state)
+        attempt.read[kind, name] = before if state == after else state
+
+
+def _note_path(kind: str, path: Any, maybe_written: bool = False) -> None:
+    attempt = _attempt
+    if not attempt or isinstance(path, int):
+        return
+    name = os.fsdecode(path)
+    if not os.path.isabs(name) and os.getcwd() != attempt.folder:
+        name = os.path.abspath(name)
+    if (kind, name) in attempt.read or name.startswith(_SYSTEM) or os.path.abspath(name) in attempt.inputs:
+        return
+    if is_users_file(name) and not facts.is_within(name, _written):
+        _note(kind, name)
+        if maybe_written:
+            attempt.maybe_written.add((kind, name))
+
+
+def _note_written(attempt: _Attempt, path: Any) -> None:
+    if not isinstance(path, int) and not facts.is_within(name := os.path.abspath(os.fsdecode(path)), _written):
+        _written.add(name)
+        attempt.written.add(name)
+
+
+@contextmanager
+def _unobserved() -> Iterator[None]:
+    before, _local.busy = getattr(_local, "busy", False), True
+    try:
+        yield
+    finally:
+        _local.busy = before
+
+
+def _for_user(frame: FrameType | None, importing: bool = False) -> bool:
+    """Is this call made for the user's code, and not for the engine, an import or a traceback?"""
+    verdict = None
+    while frame:
+        file = frame.f_code.co_filename
+        if file.startswith(_UNPACKERS):  # the fingerprint covers what the script had already loaded
+            return False
+        if verdict is None:
+            if file.startswith(_PACKAGE):
+                verdict = file.startswith(_CALLERS) and not importing
+            elif file.startswith(("<frozen importlib", "<frozen zipimport")):
+                verdict = None if importing else False
+            elif frame.f_globals.get("__name__") in _SOURCE_READERS:
+                verdict = False
+            elif not file.startswith("<frozen") and (file.startswith("<") or is_users_file(file)):
+                verdict = True
+            if verdict is False:
+                return False
+        frame = frame.f_back
+    return bool(verdict)
+
+
+def _opened(attempt: _Attempt, path: Any, mode: object, flags: int) -> None:
+    if flags & _WRITES:
+        _note_written(attempt, path)
+    elif not isinstance(path, int) and not os.path.isdir(path):
+        _note_path(facts.FILE, path, maybe_written=bool(flags & os.O_RDWR))
+
+
+def _connected(attempt: _Attempt, database: Any) -> None:
+    name = os.fsdecode(database)
+    name = re.sub(r"^file:(//)?|\?.*", "", name) if name.startswith("file:") else name
+    if name not in ("", ":memory:"):
+        _note_path(facts.FILE, name, maybe_written=True)
+
+
+def _assign(attempt: _Attempt, name: bytes, value: bytes | None = None) -> None:
+    key = os.fsdecode(name)
+    now = facts.state_of(facts.VARIABLE, key)
+    after, before = _assigned.get(key, (now, now))
+    _assigned[key] = None if value is None else short_digest(value), before if now == after else now
+
+
+def _expanded(attempt: _Attempt, path: str) -> None:
+    """pyarrow, pandas and Polars pass each path through `expanduser` before they open it in compiled code."""
+    if not os.path.isdir(path):
+        _note_path(facts.FILE, path, maybe_written=True)
+    elif sys._getframe(3).f_globals.get("__name__", "").startswith(("pyarrow", "polars")):
+        _note_path(facts.TREE, path, maybe_written=True)
+
+
+def _listed_variables(attempt: _Attempt) -> None:
+    _note(facts.ENVIRONMENT, "")
+
+
+_HANDLERS: dict[str, Callable[..., None]] = {
+    "open": _opened,
+    "os.listdir": lambda attempt, path: _note_path(facts.FOLDER, path or "."),
+    "os.scandir": lambda attempt, path: _note_path(facts.FOLDER, path or "."),
+    "os.mkdir": lambda attempt, path, *rest: None if os.path.exists(path) else _note_written(attempt, path),
+    "os.rename": lambda attempt, old, new, *rest: _note_written(attempt, new),
+    "os.putenv": _assign,
+    "os.unsetenv": _assign,
+    "os.system": lambda attempt, command: note_command(os.fsdecode(command)),
+    "subprocess.Popen": lambda attempt, program, arguments, *rest: note_command(arguments),
+    "sqlite3.connect": _connected,
+    "ctypes.dlopen": lambda attempt, path: _note_path(facts.FILE, path) if path and os.path.isfile(path) else None,
+}
+_TEMPORARY = ("tempfile.mkdtemp", "tempfile.mkstemp")
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if _attempt is None:
+        return
+    if handler := _HANDLERS.get(event):
+        _observe(handler, *arguments)
+    elif event in _TEMPORARY:
+        _note_written(_attempt, arguments[0])
+    elif event == "exec" and getattr(arguments[0], "co_name", "") == "<module>":
+        file, frame = arguments[0].co_filename, sys._getframe(1)
+        if os.path.isfile(file) and is_users_file(file) and _for_user(frame, importing=True):
+            _note(facts.MODULE, file)
+
+
+def _observe(handler: Callable[..., None], *arguments: Any) -> None:
+    attempt = _attempt
+    if attempt and not getattr(_local, "busy", False) and _for_user(sys._getframe(2)):
+        # Arguments that are wrong must raise in the call that was given them, not here.
+        with _unobserved(), suppress(OSError, TypeError, ValueError):
+            handler(attempt, *arguments)
+
+
+@cache
+def _install() -> None:
+    """An audit hook cannot be removed, so all of these stay, and do nothing outside an attempt."""
+    environ: Any = type(os.environ)
+    get, names, expanduser = environ.__getitem__, environ.__iter__, os.path.expanduser
+
+    def get_item(self: Any, name: Any) -> Any:
+        if _attempt and (facts.VARIABLE, name) not in _attempt.read and not _is_copying(sys._getframe(1)):
+            _observe(lambda _: note_variable(os.fsdecode(name)))
+        return get(self, name)
+
+    def iterate(self: Any) -> Any:
+        if _attempt and not _is_copying(sys._getframe(1)):
+            _observe(_listed_variables)
+        return names(self)
+
+    @wraps(expanduser)
+    def expand(path: Any) -> Any:
+        expanded = expanduser(path)
+        _observe(_expanded, expanded)
+        return expanded
+
+    environ.__getitem__, environ.__iter__, os.path.expanduser = get_item, iterate, expand
+    sys.addaudithook(_audit)
+
+
+def _is_copying(frame: FrameType | None) -> bool:
+    """The standard library goes through the whole environment to start a child or to look for proxies."""
+    while frame and frame.f_globals.get("__name__") in ("os", "collections.abc", "_collections_abc"):
+        frame = frame.f_back
+    return bool(frame and frame.f_globals.get("__name__") in ("subprocess", "urllib.request"))
