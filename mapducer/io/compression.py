@@ -2,8 +2,9 @@
 
 import io
 import os
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import IO, Any
 
 _FORMATS = {".gz": "gz", ".bgz": "gz", ".bz2": "bz2", ".xz": "xz", ".zst": "zst"}
 _READ_SIZE = 1 << 16
@@ -58,3 +59,27 @@ class _Streams(io.RawIOBase):
             text = self._stream.decompress(data, len(buffer))
         buffer[: len(text)] = text
         return len(text)
+
+
+@contextmanager
+def packing(file: IO[bytes], codec: str | None) -> Iterator[IO[bytes]]:
+    """Compresses what is written to it, and leaves `file` open."""
+    if not codec:
+        yield file
+        return
+    from xopen import xopen
+
+    with xopen(_KeptOpen(file), "wb", threads=0, format=codec) as packed:  # type: ignore[call-overload]
+        yield packed
+
+
+class _KeptOpen(io.RawIOBase):
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self._file.write(data)
+        return memoryview(data).nbytes
