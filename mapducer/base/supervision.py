@@ -24,7 +24,7 @@ from mapducer.base import environment
 ATTEMPT_VARIABLE = "MAPDUCER_ATTEMPT"
 TASK_FILE_VARIABLE = "MAPDUCER_TASK_FILE"
 HISTORY, STAGE, SEALED = "history.json", "stage.json", "sealed"
-_LABEL_BYTES = 512
+_LABEL_BYTES, _SLOTS = 512, 256  # a slot for each kid
 
 
 def write_json(path: str, value: object) -> None:
@@ -80,7 +80,7 @@ def note_task(rank: int, label: str) -> None:
     """Put the running task's label in memory that outlives this process. An empty label means no task."""
     if (file := _task_file()) is not None:
         text = label.encode(errors="backslashreplace")[: _LABEL_BYTES - 1]
-        os.pwrite(file, text.ljust(_LABEL_BYTES, b"\0"), rank * _LABEL_BYTES)
+        os.pwrite(file, text.ljust(_LABEL_BYTES, b"\0"), rank % _SLOTS * _LABEL_BYTES)
 
 
 def restarts() -> list[dict[str, Any]]:
