@@ -23,6 +23,7 @@ class Summary(NamedTuple):
     cells: tuple[tuple[str, Path], ...]
     imports: tuple[tuple[str, int, tuple[str, ...]], ...]  # the module, its leading dots, and the names taken from it
     names: frozenset[str]  # every global and attribute name
+    of_self: tuple[Path, ...]  # the uses of its first argument
 
 
 @lru_cache(maxsize=4096)
@@ -58,8 +59,18 @@ def summary(code: CodeType) -> Summary:
         cells += inner.cells
         imports += inner.imports
         names |= inner.names
+    first = code.co_varnames[0] if code.co_argcount else None
+    of_self = [path for name, path in cells if name == first] + [()] * (not first or "super" in names)
+    for at, step in enumerate(steps):
+        if "LOAD_FAST" in step.opname:  # newer Pythons load two variables in one step
+            loaded = step.argval if isinstance(step.argval, tuple) else (step.argval,)
+            of_self += [()] * (first in loaded[:-1]) + [_path(steps, at + 1)] * (first == loaded[-1])
     cells = [use for use in cells if use[0] in code.co_freevars]
-    return Summary(digest, tuple(dict.fromkeys(used)), tuple(dict.fromkeys(cells)), tuple(imports), frozenset(names))
+    return Summary(digest, _once(used), _once(cells), _once(imports), frozenset(names), _once(of_self))
+
+
+def _once(uses: list[Any]) -> tuple[Any, ...]:
+    return tuple(dict.fromkeys(uses))
 
 
 def _operand(step: dis.Instruction, code: CodeType) -> object:

@@ -8,10 +8,11 @@ import importlib.util
 import os
 import sys
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial
-from types import CellType, FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
+from operator import attrgetter
+from types import CellType, FunctionType, GetSetDescriptorType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from mapducer.base.user_code import is_users, is_users_file
@@ -63,7 +64,7 @@ def _entry(value: object) -> _Entry:
 
     def substitute(part: Any) -> Any:
         kind = type(part)
-        if issubclass(kind, type | ModuleType) or kind is FunctionType:
+        if issubclass(kind, type | ModuleType) or kind is FunctionType or _is_users_method(part):
             leads_to.append(part)
             namesakes[name := _name(part)] += 1
             return name, namesakes[name]
@@ -85,6 +86,8 @@ def _entry(value: object) -> _Entry:
 def _name(value: Any) -> str:
     if isinstance(value, ModuleType):
         return str(vars(value).get("__name__"))
+    if isinstance(value, MethodType):
+        return f"{_name(value.__func__)}()"
     return _qualified(value.__module__, value.__qualname__.replace(".<locals>", ""))
 
 
@@ -98,6 +101,11 @@ def _is_users_code(function: FunctionType) -> bool:
     return not file.startswith("<frozen") and (
         is_users(sys.modules.get(function.__module__)) if file.startswith("<") else is_users_file(file)
     )
+
+
+def _is_users_method(value: Any) -> bool:
+    """Such a method counts by what it uses of its object, so that the object's other methods may be edited."""
+    return type(value) is MethodType and type(value.__func__) is FunctionType and _is_users_code(value.__func__)
 
 
 def _content(cell: CellType) -> Any:
@@ -119,18 +127,25 @@ def _step(get: Getter, how: str, key: Any) -> Getter | None:
     elif issubclass(kind, type):
         found = kind is type and not hasattr(vars(value).get(key), "__get__") and not key.startswith("__")
     else:
-        found = not callable(value) and not hasattr(kind, "__fingerprint__") and not hasattr(kind, key)
-        found = found and not isinstance(kind.__getattribute__, FunctionType) and hasattr(kind, "__dictoffset__")
-    with suppress(TypeError):
-        if found and key in vars(value):
-            return partial(_part, get, lambda holder: vars(holder)[key])
-    return None
+        found = not hasattr(kind, "__fingerprint__") and not isinstance(kind.__getattribute__, FunctionType)
+        member = next((vars(base)[key] for base in kind.__mro__ if key in vars(base)), None)
+        if found and type(member) is FunctionType and _is_users_code(member) and key not in _attributes(value):
+            return partial(_part, get, attrgetter(key))
+        found = found and not hasattr(member, "__get__") and kind is not FunctionType
+    return partial(_part, get, lambda holder: vars(holder)[key]) if found and key in _attributes(value) else None
+
+
+def _attributes(value: object) -> Mapping[str, Any]:
+    try:
+        return object.__getattribute__(value, "__dict__")  # type: ignore[no-any-return]
+    except AttributeError:
+        return {}
 
 
 def _part(get: Getter, pick: Callable[[Any], Any]) -> Any:
     try:
         return pick(get())
-    except (LookupError, TypeError):
+    except (AttributeError, LookupError, TypeError):
         return _ABSENT
 
 
@@ -139,7 +154,7 @@ class _Reach:
         self._digests: dict[str, bytes] = {}
         self._wholes: dict[str, list[str]] = {}  # for `config.rate`, ["config"]
         self._waiting: deque[Any] = deque()
-        self._labels: dict[int, tuple[str, Any]] = {}
+        self._labels: dict[object, tuple[str, Any]] = {}
         self._uses: Counter[str] = Counter()
         self._scopes: dict[int, str] = {}
         self._names: set[str] = set()
@@ -154,6 +169,8 @@ class _Reach:
                 self._module(found)
             elif isinstance(found, type):
                 self._class(label, found)
+            elif isinstance(found, MethodType):
+                self._method(label, found)
             else:
                 self._function(label, found)
         for label, setting in [*self._surroundings()]:
@@ -186,11 +203,12 @@ class _Reach:
         self._digests[label] = _entry((entry.digest, targets if namesakes else None)).digest
 
     def _label(self, value: Any) -> str:
-        if id(value) not in self._labels:
+        key = (id(value.__self__), id(value.__func__)) if isinstance(value, MethodType) else id(value)
+        if key not in self._labels:
             label = _name(value) if isinstance(value, ModuleType) else self._unique(_name(value))
-            self._labels[id(value)] = label, value
+            self._labels[key] = label, value
             self._waiting.append((label, value))
-        return self._labels[id(value)][0]
+        return self._labels[key][0]
 
     def _unique(self, name: str) -> str:
         self._uses[name] += 1
@@ -218,6 +236,14 @@ class _Reach:
     def _as_before_tasks(self, label: str, get: Getter) -> _Entry | None:
         after, before = _set_by_tasks.get(label, (None, None))
         return before if after and after == _entry(get()).digest else None
+
+    def _method(self, label: str, method: Any) -> None:
+        owner = method.__self__
+        if id(owner) not in self._scopes:
+            self._scopes[id(owner)] = self._unique(f"the {type(owner).__name__}'s self")
+        self._add(f"the method {label}", (method.__func__, self._scopes[id(owner)]))
+        for path in summary(method.__code__).of_self:
+            self._variable(self._scopes[id(owner)], lambda: owner, path)
 
     def _function(self, label: str, function: FunctionType) -> None:
         home = str(function.__globals__.get("__name__") or function.__module__)

@@ -7,7 +7,6 @@ from functools import lru_cache
 from typing import Any
 
 from mapducer.base.file_state import file_state, short_digest, tree_state
-from mapducer.base.units import MIB
 from mapducer.plan.bytecode import summary
 
 # A kind, a name, a digest of its state, and whether the task read it or an earlier one in its process did.
@@ -16,9 +15,6 @@ Fact = tuple[str, str, str | None, int]
 FILE, FOLDER, TREE, MODULE = "file", "folder", "tree", "module"
 VARIABLE, ENVIRONMENT, WRITTEN = "variable", "environment", "written"
 OWN, INHERITED = 0, 1
-
-# Programs read these without naming them: they decide how sort orders, and what date prints.
-READ_BY_PROGRAMS = ("LANG", "LC_ALL", "LC_COLLATE", "LC_NUMERIC", "LC_TIME", "POSIXLY_CORRECT", "TZ")
 
 _LAUNCH = re.compile(
     r"""(SLURMD?_(?!ARRAY_TASK_)|SBATCH_|SRUN_|PBS_(?!ARRAY)|LSB_(?!JOBINDEX)|SGE_(?!TASK_)|FLUX_|PALS_|SUBMITIT_).*
@@ -101,11 +97,3 @@ def is_within(path: str, places: Collection[str]) -> bool:
         if not name:
             return False
     return True
-
-
-def script_text(path: str) -> str:
-    """The text of a file that a command names, if it may be a script: variables that it reads are named there."""
-    if not (os.access(path, os.X_OK) or re.search(r"\.(py|sh|bash|awk|pl|rb|php|js|lua|jl|jq|[Rr])$", path)):
-        return ""
-    with open(path, encoding="latin-1") as file:
-        return "\n" + file.read(MIB)

@@ -4,22 +4,21 @@ A rank records them as facts beside each task's output, and the leader checks th
 An audit hook sees what Python opens; `os.environ` and `os.path.expanduser` are wrapped for the rest.
 """
 
+import json
 import os
 import re
-import shlex
-import shutil
 import sys
+import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, wraps
-from itertools import pairwise
 from types import FrameType
-from typing import Any
+from typing import IO, Any
 
 from mapducer.base.file_state import short_digest
 from mapducer.base.user_code import is_users_file
-from mapducer.runtime import facts
+from mapducer.runtime import commands, facts
 from mapducer.runtime.facts import Fact, changed
 
 __all__ = ["changed", "note_command", "note_file", "note_input", "note_variable", "watching"]
@@ -42,6 +41,9 @@ class _Attempt:
         self.maybe_written: set[Subject] = set()
         self.written: set[str] = set()
         self.inputs: set[str] = set()
+        self.commands: set[tuple[str, ...]] = set()
+        self.process = os.getpid()
+        self.from_forks: IO[bytes] | None = None  # forked children append a line for each thing that they read
 
 
 _attempt: _Attempt | None = None
@@ -67,6 +69,14 @@ def watching() -> Iterator[set[Fact]]:
 
 
 def _close(attempt: _Attempt, found: set[Fact]) -> None:
+    if attempt.from_forks:
+        with attempt.from_forks as lines:
+            lines.seek(0)
+            for kind, name, state in (json.loads(line) for line in lines if line.endswith(b"\n")):
+                if kind == facts.WRITTEN:
+                    _note_written(attempt, name)
+                else:
+                    attempt.read.setdefault((kind, name), state)
     for (kind, name), state in list(attempt.read.items()):
         if kind in (facts.FILE, facts.TREE):
             path = os.path.join(attempt.folder, name)
@@ -104,27 +114,15 @@ def note_command(command: str | Iterable[Any]) -> None:
 
     It depends on the files that the command names, and on the variables that either of them mentions.
     """
-    if not _attempt:
-        return
-    words = [command] if isinstance(command, str) else [os.fsdecode(word) for word in command]
-    text = " ".join(words)
-    for word in list(words):
-        with suppress(ValueError):
-            lexer = shlex.shlex(word, posix=True, punctuation_chars=True)
-            lexer.whitespace_split = True
-            words += lexer
-    targets = {word for sign, word in pairwise(words) if sign in (">", ">>", "&>", "tee")}
-    with _unobserved():
-        for name in {part for word in set(words) - targets for part in (word, word.partition("=")[2])}:
-            path = os.path.expanduser(os.path.expandvars(name))
-            path = path if os.path.isfile(path) else shutil.which(path) or ""
-            if path and not path.startswith(("/bin/", "/usr/")) and is_users_file(path):
-                _note_path(facts.FILE, path, maybe_written=True)
-                text += facts.script_text(path)
-    mentioned = set(re.findall(r"\b[A-Z][A-Z0-9_]{1,63}\b", text)) | set(re.findall(r"\$\{?([A-Za-z_]\w*)", text))
-    mentioned |= set(re.findall(r"""(?i)env\w*\W{1,3}(?:get\W{1,3})?([A-Za-z_]\w*)""", text))
-    for name in mentioned.union(facts.READ_BY_PROGRAMS):
-        note_variable(name)
+    words = (command,) if isinstance(command, str) else tuple(map(os.fsdecode, command))
+    if _attempt and words not in _attempt.commands:
+        _attempt.commands.add(words)
+        with _unobserved():
+            files, variables = commands.inputs_of(words)
+        for path in files:
+            _note_path(facts.FILE, path, maybe_written=True)
+        for name in variables:
+            note_variable(name)
 
 
 def _note(kind: str, name: str) -> None:
@@ -134,6 +132,18 @@ def _note(kind: str, name: str) -> None:
             state = facts.state_of(kind, name, _written)
         after, before = _assigned.get(name, (state, state)) if kind == facts.VARIABLE else (state, state)
         attempt.read[kind, name] = before if state == after else state
+        _tell_parent(attempt, kind, name, attempt.read[kind, name])
+
+
+def _tell_parent(attempt: _Attempt, *fact: str | None) -> None:
+    if attempt.from_forks and attempt.process != os.getpid():
+        os.write(attempt.from_forks.fileno(), json.dumps(fact).encode() + b"\n")
+
+
+def _before_fork() -> None:
+    if _attempt and not _attempt.from_forks:
+        with _unobserved():
+            _attempt.from_forks = tempfile.TemporaryFile("a+b")  # noqa: SIM115
 
 
 def _note_path(kind: str, path: Any, maybe_written: bool = False) -> None:
@@ -155,6 +165,7 @@ def _note_written(attempt: _Attempt, path: Any) -> None:
     if not isinstance(path, int) and not facts.is_within(name := os.path.abspath(os.fsdecode(path)), _written):
         _written.add(name)
         attempt.written.add(name)
+        _tell_parent(attempt, facts.WRITTEN, name, None)
 
 
 @contextmanager
@@ -242,7 +253,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
         return
     if handler := _HANDLERS.get(event):
         _observe(handler, *arguments)
-    elif event in _TEMPORARY:
+    elif event in _TEMPORARY and not getattr(_local, "busy", False):
         _note_written(_attempt, arguments[0])
     elif event == "exec" and getattr(arguments[0], "co_name", "") == "<module>":
         file, frame = arguments[0].co_filename, sys._getframe(1)
@@ -281,6 +292,7 @@ def _install() -> None:
         return expanded
 
     environ.__getitem__, environ.__iter__, os.path.expanduser = get_item, iterate, expand
+    os.register_at_fork(before=_before_fork)
     sys.addaudithook(_audit)
 
 

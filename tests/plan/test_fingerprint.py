@@ -84,6 +84,11 @@ CHANGES = {
     "import functools\n@functools.cache\ndef f(x): return @@": "the function f",
     "import contextlib\n@contextlib.contextmanager\ndef f(): yield @@": "the function f #2",
     "import functools\nf = functools.singledispatch(len)\n@f.register\ndef g(x: int): return @@": "the function g",
+    "class C:\n def m(self): return [self.n() for _ in 'a']\n def n(self): return self.k\nc = C()\nc.k = @@\nf = c.m": (
+        "the C's self.k"
+    ),
+    "class C:\n def m(self): return str(self)\n def __str__(self): return '@@'\nf = C().m": "the function C.__str__",
+    "class B:\n def m(self): return @@\nclass C(B):\n def m(self): return super().m()\nf = C().m": "the function B.m",
     "import re\nP = re.compile('@@')\nf = lambda x: P.match(x)": "P",
     "f = {'a': @@}.get": "an argument",
     "import numpy\nA = numpy.zeros(4).reshape(@@, -1)\nf = lambda x: A": "A",
@@ -109,6 +114,7 @@ def test_a_change_is_named(load, script):
 
 
 NO_CHANGES = [
+    "class C:\n def m(self, x): return x and self.m(x - 1)\n def other(self): return @@\nf = C().m",
     "def f(x):\n # @@\n return x",
     "def f(x):\n 'Version @@.'\n return x",
     "exec('\\n' * @@ + 'def f(x):\\n try:' + '\\n' * @@ + '  return [y for y in x]\\n except OSError: pass')",
@@ -139,6 +145,8 @@ LAZY = [
     "def f():\n if not hasattr(f, 'm'): f.m = C()\n return f.m",
     "def f():\n C.m = getattr(C, 'm', C())",
     "def f():\n import late\n return late.STEP",
+    "class J:\n m = None\n def run(self):\n  self.m = self.m or C()\nf = J().run",
+    "from mapducer.base.per_rank import per_rank\nmodel = per_rank(lambda: C())\ndef f(): return model().k",
 ]
 
 

@@ -1,6 +1,7 @@
 import functools
 import glob
 import json
+import multiprocessing
 import os
 import sqlite3
 import subprocess
@@ -18,6 +19,8 @@ from sequential import note, write_files
 from mapducer.runtime import facts, observed
 from mapducer.runtime.observed import changed, note_command, note_input, watching
 
+PROGRAM = {"tool/main.py": "import os, part", "tool/part.py": "numpy.load('array.npy')"}
+
 
 @pytest.fixture(autouse=True)
 def new_process(monkeypatch):
@@ -25,7 +28,7 @@ def new_process(monkeypatch):
     monkeypatch.delenv("UNSET", raising=False)
     for memory in (observed._earlier, observed._written, observed._assigned, facts._held):
         memory.clear()
-    write_files({"rates": "1", "folder/a": "", "child.sh": "echo $RATE"}, ".")
+    write_files({"rates": "1", "folder/a": "", "child.sh": "echo $RATE"} | PROGRAM, ".")
     write_tables(1)
 
 
@@ -47,6 +50,12 @@ def shell(command):
     return subprocess.run(command, shell=True, capture_output=True)
 
 
+def in_a_fork():
+    child = multiprocessing.get_context("fork").Process(target=lambda: Path("rates").read_text())
+    child.start()
+    child.join()
+
+
 READS = {
     "open": (lambda: Path("rates").read_text(), "the file rates"),
     "for update": (lambda: open("rates", "r+").close(), "the file rates"),
@@ -61,6 +70,9 @@ READS = {
     "a child's argument": (lambda: shell("cat <rates|wc"), "the file rates"),
     "a child's variable": (lambda: shell("echo ${RATE}"), "the environment variable RATE"),
     "a variable in a script": (lambda: note_command(["sh", "child.sh"]), "the environment variable RATE"),
+    "a file in a script's module": (lambda: note_command("python -m tool.main"), "the file array.npy"),
+    "a file in another folder": (lambda: note_command("cd folder; wc t.parquet"), "the file folder/t.parquet"),
+    "a forked child": (in_a_fork, "the file rates"),
     "a child's locale": (lambda: note_command("sort"), "the environment variable LC_COLLATE"),
 }
 
