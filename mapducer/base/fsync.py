@@ -3,13 +3,15 @@
 import errno
 import os
 
+from mapducer.base import syncing
+
 # Some network and FUSE filesystems have no such call.
 _UNSUPPORTED = (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EBADF)
 
 
 def sync_file(descriptor: int) -> None:
     try:
-        os.fsync(descriptor)
+        syncing.fsync(descriptor)
     except OSError as error:
         if error.errno not in _UNSUPPORTED:
             raise

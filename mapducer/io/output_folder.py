@@ -8,34 +8,36 @@ import json
 import os
 import re
 import shutil
+import socket
 import time
 import zlib
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from mapducer.base import leases, machine
-from mapducer.base.errors import MapducerError, UsageError, notice
-from mapducer.runtime.sink import Sink
+from mapducer.base.errors import UsageError, notice
+from mapducer.base.fsync import sync_folder
+from mapducer.io.contents import Chunks, Contents
+from mapducer.io.part_sink import SUCCESS, LocalPartSink
 
-_PART = re.compile(r"part-\d+(\.gz)?")
 _RECEIPT = "user.mapducer.receipt"
+# What NFS and FUSE rename a deleted file to while a reader holds it open. It goes when the reader does.
+_HELD_OPEN = re.compile(r"\.nfs[0-9a-fA-F.]+|\.fuse_hidden[0-9a-f]+")
 
 
-class StagedFolder(Sink):
-    """A sink whose ranks write files into the folder `staging`."""
-
-    staging = ""
-    _lease: leases.Lease | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_lease": None}  # it stays with the leader
-
-
-class OutputFolder(StagedFolder):
-    def __init__(self, path: str, overwrite: bool) -> None:
-        self._shown = path
+class OutputFolder(LocalPartSink):
+    def __init__(
+        self,
+        path: str,
+        overwrite: bool,
+        contents: Contents | None = None,
+        part_name: str = "part-%05d",
+        success: bool = False,
+    ) -> None:
+        super().__init__(path, contents or Chunks(), overwrite, part_name)
+        self._success = success
         self.name = self._path = os.path.realpath(path)  # so a symlink stays, and its target is replaced
-        self.overwrite = overwrite
         self._parent = os.path.dirname(self._path)
         self._prefix = f".mapducer-{zlib.crc32(os.fsencode(os.path.basename(self._path))):08x}-"
         self._replaces: object = None
@@ -56,8 +58,14 @@ class OutputFolder(StagedFolder):
             os.mkdir(self.staging)
             if os.path.isdir(self._path):
                 _copy_access(self._path, self.staging)
+            if self._success:
+                Path(self.staging, SUCCESS).touch()
         except OSError as error:
             raise self._unpublishable(f"{error.strerror}: {error.filename}") from None
+
+    def check(self) -> None:
+        if not os.path.isdir(self.staging):
+            raise UsageError(f"host {socket.gethostname()} cannot see {self.name}; use a shared filesystem")
 
     def _unpublishable(self, reason: str) -> UsageError:
         subfolder = os.path.join(self._shown, "result")
@@ -80,16 +88,7 @@ class OutputFolder(StagedFolder):
             raise self._unpublishable("it belongs to another user")
         if not os.access(self._path, os.W_OK):
             raise self._unpublishable("it is read-only")
-        if strangers := _strangers(self._path):
-            raise UsageError(
-                f"the output {self._shown!r} holds {strangers[0]!r}, which is not one of our parts and is never "
-                "deleted. Move it, or choose another folder"
-            )
-        if os.listdir(self._path) and not self.overwrite:
-            raise UsageError(
-                f"the output {self._shown!r} holds an earlier result. "
-                "Pass overwrite=True (--overwrite) to replace it, or choose another folder"
-            )
+        self._refuse_to_replace(self._strangers(self._path), _stamp(self._path) is not None)
 
     def _repair(self) -> None:
         """Put back a result that a killed job had renamed aside, and remove what dead jobs staged."""
@@ -100,17 +99,17 @@ class OutputFolder(StagedFolder):
             if os.path.isdir(old) and not os.path.exists(self._path):
                 _rename(old, self._path)
                 notice(f"restored {self._shown!r}, which a killed job was about to replace")
-            if not alive and _remove_parts(old):
+            if not alive and self._retire(old):
                 shutil.rmtree(lease, ignore_errors=True)
 
-    def publish(self) -> None:
+    def commit(self, receipts: list[Any]) -> None:
         assert self._lease
         old = os.path.join(self._lease.path, "old")
-        machine.sync_folder(self.staging)
+        sync_folder(self.staging)
         try:
             if _stamp(self._path) != self._replaces:
                 raise FileExistsError
-            if self._replaces:
+            if self._replaces or (os.path.isdir(self._path) and os.listdir(self._path)):
                 _rename(self._path, old)
                 if _stamp(old) != self._replaces:
                     raise FileExistsError
@@ -119,57 +118,65 @@ class OutputFolder(StagedFolder):
             if os.path.isdir(old) and not os.path.exists(self._path):
                 _rename(old, self._path)
             if isinstance(error, FileExistsError) or _stamp(self._path) != self._replaces:
-                message = f"something else wrote to {self._shown!r} during this job; choose another output folder"
-                raise MapducerError(message) from None
+                raise self._lost_race() from None
             raise
-        machine.sync_folder(self._parent)
+        sync_folder(self._parent)
 
-    def discard(self) -> None:
+    def close(self) -> None:
         lease, self._lease = self._lease, None
         if lease:
             old = os.path.join(lease.path, "old")
             # If the old result could not be put back, it stays for the next run to restore.
-            if not os.path.isdir(old) or (os.path.exists(self._path) and _remove_parts(old)):
+            if not os.path.isdir(old) or (os.path.exists(self._path) and self._retire(old)):
                 lease.release()
 
-    def sign(self, receipt: dict[str, Any]) -> dict[str, Any]:
-        receipt = receipt | {"parts": _stamp(self.staging)}
+    def sign(self, note: dict[str, Any]) -> dict[str, Any]:
+        note = note | {"parts": _stamp(self.staging)}
         with suppress(OSError, AttributeError):  # not every filesystem has extended attributes
-            os.setxattr(self.staging, _RECEIPT, json.dumps(receipt).encode())
-        return receipt
+            os.setxattr(self.staging, _RECEIPT, json.dumps(note).encode())
+        return note
 
-    def published_receipt(self, saved: dict[str, Any] | None) -> dict[str, Any] | None:
+    def published_note(self, saved: dict[str, Any] | None) -> dict[str, Any] | None:
         with suppress(OSError, AttributeError):
             self._repair()
             saved = saved or json.loads(os.getxattr(self._path, _RECEIPT))
         return saved if saved and saved["parts"] == _stamp(self._path) else None
 
+    def _strangers(self, folder: str) -> list[str]:
+        return sorted(
+            entry.name
+            for entry in _entries(folder)
+            if not (self._is_ours(entry.name) and entry.is_file(follow_symlinks=False))
+        )
+
+    def _retire(self, old: str) -> bool:
+        """Give up an old result, unless someone has put a file of their own in it. Says whether it may be removed."""
+        with suppress(FileNotFoundError):
+            if self._strangers(old):
+                notice(f"kept {old}, as it holds files that are not our parts")
+                return False
+            _rename(old, f"{old}-replaced")  # so that what is left of it, if removal stops halfway, is never restored
+        return True
+
+    def publish(self) -> None:
+        self.commit([])
+
+    discard, published_receipt = close, published_note
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    with os.scandir(folder) as entries:
+        return [entry for entry in entries if not _HELD_OPEN.fullmatch(entry.name)]
+
 
 def _stamp(folder: str) -> int | None:
     """Changes when anything in the folder does. None if there is nothing in it."""
-    with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
-        found = sorted((entry.name, entry.stat().st_size, entry.stat().st_mtime_ns, entry.inode()) for entry in entries)
+    with suppress(FileNotFoundError, NotADirectoryError):
+        found = sorted(
+            (entry.name, entry.stat().st_size, entry.stat().st_mtime_ns, entry.inode()) for entry in _entries(folder)
+        )
         return 1 + zlib.crc32(ascii(found).encode()) if found else None
     return None
-
-
-def _strangers(folder: str) -> list[str]:
-    with os.scandir(folder) as entries:
-        return sorted(
-            entry.name
-            for entry in entries
-            if not (_PART.fullmatch(entry.name) and entry.is_file(follow_symlinks=False))
-        )
-
-
-def _remove_parts(folder: str) -> bool:
-    """Remove an old result, unless someone has put a file of their own in it. Says whether it is gone."""
-    with suppress(FileNotFoundError):
-        if _strangers(folder):
-            notice(f"kept {folder}, as it holds files that are not our parts")
-            return False
-        shutil.rmtree(folder)
-    return True
 
 
 def _rename(source: str, target: str) -> None:

@@ -2,6 +2,7 @@ import errno
 import functools
 import itertools
 import os
+import shutil
 import signal
 import stat
 from pathlib import Path
@@ -11,6 +12,7 @@ from launchers import wait_for
 from sequential import add, expected, leftovers, note, notes, output, parts, words, write_files, write_prose
 
 from mapducer import MapducerError, mapducer
+from mapducer.base import leases, supervision
 from mapducer.io import part_files
 
 
@@ -155,3 +157,46 @@ def test_a_full_scratch_disk_is_named(kids):
     write_files(1)
     assert "cannot spill to" in kids.call(1, job).fail().err
     assert not leftovers()
+
+
+def test_overwrite_while_a_reader_holds_an_old_part(monkeypatch):
+    """NFS renames a file that is deleted while it is open, so its folder cannot be removed."""
+    write_files(1)
+    write_files({"part-00000": "old 1\n", ".nfs00000000deadbeef": "deleted earlier"}, "out")
+    held = {os.stat(path).st_ino for path in Path("out").iterdir()}
+
+    def unlink(path, *, dir_fd=None, real=os.unlink):
+        if os.stat(path, dir_fd=dir_fd).st_ino not in held:
+            return real(path, dir_fd=dir_fd)
+        if path.startswith(".nfs"):
+            raise OSError(errno.EBUSY, os.strerror(errno.EBUSY))
+        os.rename(path, ".nfs0000000000000001", src_dir_fd=dir_fd, dst_dir_fd=dir_fd)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "unlink", unlink)
+        for _ in range(2):
+            mapducer(words, add, "in", "out", 1, overwrite=True)
+            assert parts() == {"part-00000": b"0 1\n"}
+            shutil.rmtree("out")  # what is left of the old result must not come back
+
+
+def test_a_filesystem_that_cannot_sync_folders(monkeypatch):
+    def fsync(descriptor):
+        if stat.S_ISDIR(os.fstat(descriptor).st_mode):
+            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    write_files(1)
+    mapducer(words, add, "in", "out", 1)
+    assert output() == ["0 1"]
+
+
+def test_a_lease_of_an_earlier_attempt_is_dead_on_any_host(monkeypatch):
+    def lease(attempt):
+        monkeypatch.setenv(supervision.ATTEMPT_VARIABLE, attempt)
+        return leases.Lease(".", "x-").path
+
+    with monkeypatch.context() as patch:
+        patch.setattr(leases, "_machine", lambda: "00000000")
+        alive = {lease("/job/1"): False, lease("/other/1"): True, lease("/job/2"): True}
+    assert leases.leases_in(".", "x-") == alive
