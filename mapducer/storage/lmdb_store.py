@@ -1,11 +1,12 @@
 """Blocks on local disk. The only module that imports lmdb.
 
-Blocks are appended to a series of small environments, of which one is open at a time. Pages read
-through a map count as resident until it closes, so this bounds them; no map is ever huge; and
-deleting a dead environment's file gives its disk space back at once.
+Blocks are appended to a series of environments, called segments, so that deleting a dead one's file gives
+its disk space back at once. Segments grow with the store, so there are few and they can stay open. Pages
+read through a map count as resident, so the maps are renewed after every few megabytes of reading.
 """
 
 import os
+import resource
 from collections import Counter
 from typing import Any
 
@@ -13,10 +14,13 @@ import lmdb
 
 from mapducer.base.errors import MapducerError
 from mapducer.base.leases import Lease
-from mapducer.base.units import MIB
+from mapducer.base.units import GIB, MIB
 from mapducer.storage import scratch
 
-_SEGMENT_SIZE = 16 * MIB
+_SMALLEST_SEGMENT, _BIGGEST_SEGMENT = 16 * MIB, 4 * GIB
+_MOST_OPEN = 64
+_MOST_RESIDENT = 16 * MIB
+_READ_AROUND = MIB  # the kernel maps a page's neighbours too
 _TRANSACTION_SIZE = 2 * MIB  # dirty pages sit on the heap until the commit
 _PAGE_SLACK = 8192  # the most that one entry wastes
 _PIECE_SIZE = 1024 * MIB  # LMDB refuses values of 4 GiB, and writes those over 2 GiB badly
@@ -27,25 +31,42 @@ class LmdbStore:
         self._lease = Lease(parent, scratch.PREFIX)
         self._homes: dict[int, int] = {}  # block id -> segment
         self._live: Counter[int] = Counter()
+        self._sizes: Counter[int] = Counter()
         self._tail = 0
-        self._tail_size = 0
         self._pending: dict[int, Any] = {}
         self._pending_size = 0
-        self._opened: tuple[int, Any] | None = None
+        self._opened: dict[int, Any] = {}
+        self._touched: set[int] = set()
+        self._resident = self._read_last = 0
+        # Under `ulimit -v`, maps would take the room that user code needs.
+        self._few_maps = resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY
+
+    @property
+    def size(self) -> int:
+        """The bytes in its files."""
+        return self._sizes.total()
 
     def put(self, block_id: int, block: Any) -> None:
+        if self._pending_size >= _TRANSACTION_SIZE:
+            self._flush()
         self._pending[block_id] = block
         self._pending_size += len(block)
-        if self._pending_size >= _TRANSACTION_SIZE:
-            self.flush()
+        if len(block) >= _TRANSACTION_SIZE:
+            self._flush()
 
     def get(self, block_id: int) -> Any:
         if block_id in self._pending:
             return self._pending[block_id]
-        with self._open(self._homes[block_id]).begin() as transaction:
+        segment = self._homes[block_id]
+        with self._open(segment).begin() as transaction:
             pieces = [transaction.get(_key(block_id, 0))]
             while len(pieces[-1]) == _PIECE_SIZE:
                 pieces.append(transaction.get(_key(block_id, len(pieces))))
+        self._touched.add(segment)
+        self._resident += sum(map(len, pieces)) + _READ_AROUND * (block_id != self._read_last + 1)
+        self._read_last = block_id
+        if self._resident > _MOST_RESIDENT:
+            self._renew_maps()
         return b"".join(pieces)
 
     def delete(self, block_id: int) -> None:
@@ -55,25 +76,29 @@ class LmdbStore:
         segment = self._homes.pop(block_id)
         self._live[segment] -= 1
         if not self._live[segment]:
-            del self._live[segment]
-            if self._opened and self._opened[0] == segment:
-                self._close_segment()
+            del self._live[segment], self._sizes[segment]
+            if segment in self._opened:
+                self._opened.pop(segment).close()
             os.unlink(self._path(segment))
-            if segment == self._tail:
-                self._tail, self._tail_size = segment + 1, 0
+            self._tail += segment == self._tail
 
-    def flush(self) -> None:
-        if not self._pending:
-            return
-        if self._tail_size >= _SEGMENT_SIZE:
-            self._tail, self._tail_size = self._tail + 1, 0
-        self._tail_size += self._pending_size
+    def close(self) -> None:
+        while self._opened:
+            self._opened.popitem()[1].close()
+        self._lease.release()
+
+    def _segment_size(self) -> int:
+        return _SMALLEST_SEGMENT if self._few_maps else max(_SMALLEST_SEGMENT, min(self.size // 4, _BIGGEST_SEGMENT))
+
+    def _flush(self) -> None:
+        if self._sizes[self._tail] >= self._segment_size():
+            self._tail += 1
         try:
             environment = self._open(self._tail)
             used = (environment.info()["last_pgno"] + 1) * environment.stat()["psize"]
             needed = used + self._pending_size + len(self._pending) * _PAGE_SLACK + 8 * MIB
             if needed > environment.info()["map_size"]:
-                environment.set_mapsize(needed + _SEGMENT_SIZE)
+                environment.set_mapsize(needed + _SMALLEST_SEGMENT)
             with environment.begin(write=True) as transaction:
                 for block_id, block in self._pending.items():
                     for piece, start in enumerate(range(0, len(block) + 1, _PIECE_SIZE)):
@@ -85,27 +110,26 @@ class LmdbStore:
             ) from None
         self._homes.update(dict.fromkeys(self._pending, self._tail))
         self._live[self._tail] += len(self._pending)
+        self._sizes[self._tail] += self._pending_size
         self._pending, self._pending_size = {}, 0
 
-    def close(self) -> None:
-        self._close_segment()
-        self._lease.release()
+    def _renew_maps(self) -> None:
+        for segment in self._touched & self._opened.keys():
+            environment = self._opened[segment]
+            environment.set_mapsize(environment.info()["map_size"])
+        self._touched, self._resident = set(), 0
 
     def _path(self, segment: int) -> str:
         return os.path.join(self._lease.path, f"{segment}.mdb")
 
     def _open(self, segment: int) -> Any:
-        if not self._opened or self._opened[0] != segment:
-            self._close_segment()
+        if segment not in self._opened:
+            if len(self._opened) >= (1 if self._few_maps else _MOST_OPEN):
+                self._opened.popitem()[1].close()  # the newest: reading a bucket goes round all segments in turn
             # Private, and worthless after a crash: so no locks and no syncs.
             options = {"subdir": False, "lock": False, "sync": False, "metasync": False, "meminit": False}
-            self._opened = segment, lmdb.open(self._path(segment), 2 * _SEGMENT_SIZE, mode=0o600, **options)
-        return self._opened[1]
-
-    def _close_segment(self) -> None:
-        if self._opened:
-            opened, self._opened = self._opened, None
-            opened[1].close()
+            self._opened[segment] = lmdb.open(self._path(segment), 2 * _SMALLEST_SEGMENT, mode=0o600, **options)
+        return self._opened[segment]
 
 
 def _key(block_id: int, piece: int) -> bytes:

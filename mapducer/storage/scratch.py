@@ -23,6 +23,10 @@ _NETWORKED = {
 }
 
 
+def is_in_memory(folder: str) -> bool:
+    return machine.mount_of(folder)[1] in _IN_MEMORY
+
+
 def flaw(folder: str) -> str | None:
     """Why a folder is a poor place to spill to, if it is."""
     kind = machine.mount_of(folder)[1]

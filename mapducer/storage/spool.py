@@ -1,70 +1,92 @@
 """Blocks waiting to be used: in memory up to a limit, and in LMDB past it."""
 
 import itertools
+import threading
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from mapducer.base.errors import notice
 from mapducer.storage import scratch
 from mapducer.storage.pairs import Block, Pairs
 
 if TYPE_CHECKING:
     from mapducer.storage.lmdb_store import LmdbStore
 
-Tag = tuple[int, int]  # the task that made a block, and the block's place in that task's output
+Tag = Any
 
 _ROW_OVERHEAD = 24  # the codes and indices that grouping or sorting makes for each row
+_BLOCK_OVERHEAD = 400  # the entries that keep track of a block, wherever it is
 
 
 class Spool:
-    def __init__(self, limit: int, scratch_folder: str | None) -> None:
+    """Any thread may use it."""
+
+    def __init__(self, limit: int, scratch_folder: str | None, announces: bool = True) -> None:
+        """A spool that `announces` says so when it starts to spill into memory."""
         self.bytes_spilled = 0
-        self._limit = limit
-        self._scratch_folder = scratch_folder
+        self.peak_in_tmpfs = 0  # memory that the process's own figures leave out
+        self._limit, self._scratch_folder, self._announces = limit, scratch_folder, announces
         self._ids = itertools.count()
         self._memory: dict[int, Any] = {}
         self._memory_size = 0
         self._disk: LmdbStore | None = None
+        self._disk_is_memory = False
+        self._lock = threading.RLock()
 
     def put(self, block: Any) -> int:
-        block_id = next(self._ids)
-        if self._memory_size + len(block) <= self._limit:
-            self._memory[block_id] = block
-            self._memory_size += len(block)
-        else:
-            self._spill(block_id, block)
-        return block_id
+        with self._lock:
+            block_id = next(self._ids)
+            if self._memory_size + len(block) <= self._limit:
+                self._memory[block_id] = block
+                self._memory_size += len(block)
+            else:
+                self._spill(block_id, block)
+            self._memory_size += _BLOCK_OVERHEAD
+            if self._memory and self._memory_size > self._limit + _BLOCK_OVERHEAD:
+                self.shrink_to(self._limit)
+            return block_id
 
     def get(self, block_id: int) -> Any:
-        if self._disk and block_id not in self._memory:
-            return self._disk.get(block_id)
-        return self._memory[block_id]
+        with self._lock:
+            if self._disk and block_id not in self._memory:
+                return self._disk.get(block_id)
+            return self._memory[block_id]
 
     def delete(self, block_id: int) -> None:
-        if block_id in self._memory:
-            self._memory_size -= len(self._memory.pop(block_id))
-        elif self._disk:
-            self._disk.delete(block_id)
+        with self._lock:
+            self._memory_size -= _BLOCK_OVERHEAD
+            if block_id in self._memory:
+                self._memory_size -= len(self._memory.pop(block_id))
+            elif self._disk:
+                self._disk.delete(block_id)
 
     def shrink_to(self, size: int) -> None:
         """Move blocks to disk until no more than `size` bytes are in memory."""
-        while self._memory and self._memory_size > size:
-            block_id, block = self._memory.popitem()
-            self._memory_size -= len(block)
-            self._spill(block_id, block)
+        with self._lock:
+            while self._memory and self._memory_size > size:
+                block_id = next(reversed(self._memory))
+                self._spill(block_id, self._memory[block_id])
+                self._memory_size -= len(self._memory.pop(block_id))
 
     def close(self) -> None:
-        self._memory.clear()
-        if self._disk:
-            disk, self._disk = self._disk, None
-            disk.close()
+        with self._lock:
+            self._memory.clear()
+            if self._disk:
+                disk, self._disk = self._disk, None
+                disk.close()
 
     def _spill(self, block_id: int, block: Any) -> None:
         if self._disk is None:
             from mapducer.storage.lmdb_store import LmdbStore
 
-            self._disk = LmdbStore(scratch.choose(self._scratch_folder))
+            folder = scratch.choose(self._scratch_folder)
+            self._disk, self._disk_is_memory = LmdbStore(folder), scratch.is_in_memory(folder)
+            if self._disk_is_memory and self._announces:
+                notice(f"{folder} {scratch.flaw(folder)}. It counts as memory; set scratch to a folder on a local disk")
         self._disk.put(block_id, block)
         self.bytes_spilled += len(block)
+        if self._disk_is_memory:
+            self.peak_in_tmpfs = max(self.peak_in_tmpfs, self._disk.size)
 
 
 class Entry(NamedTuple):
@@ -97,7 +119,8 @@ class Pile:
 
     def add(self, block: Block, tag: Tag | None = None) -> None:
         block_id = self.spool.put(block.body)
-        self.entries.append(Entry(tag or (0, len(self.entries)), block_id, block.rows, len(block.body), block.schema))
+        tag = (0, len(self.entries)) if tag is None else tag
+        self.entries.append(Entry(tag, block_id, block.rows, len(block.body), block.schema))
 
     def extend(self, batches: Iterable[Pairs]) -> None:
         for pairs in batches:
