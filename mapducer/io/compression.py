@@ -1,45 +1,80 @@
-"""Compressed input."""
+"""Compressed files."""
 
 import io
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
-_FORMATS = {".gz": "gz", ".bgz": "gz", ".bz2": "bz2", ".xz": "xz", ".zst": "zst"}
+from mapducer.base.errors import UsageError
+
+_BY_SUFFIX = {
+    **dict.fromkeys((".gz", ".gzip", ".bgz"), "gz"),
+    **dict.fromkeys((".zst", ".zstd"), "zst"),
+    **{f".{codec}": codec for codec in ("bz2", "xz", "lz4", "deflate")},
+}
+_BY_CONTENT = re.compile(
+    rb"(?P<gz>\x1f\x8b\x08[\x00-\x1f])|(?P<zst>\x28\xb5\x2f\xfd|\x50\x2a\x4d\x18)|(?P<xz>\xfd7zXZ\x00)"
+    rb"|(?P<bz2>BZh[1-9](?:1AY&SY|\x17rE8P\x90))|(?P<lz4>\x04\x22\x4d\x18)"
+)
+_UNREADABLE = (".snappy", ".lzo", ".br", ".7z", ".rar")
+_EMPTY_ZSTD_FRAME = bytes.fromhex("28b52ffd 2000 010000")
 _READ_SIZE = 1 << 16
 
 
-def format_of(path: str) -> Any:
-    return _FORMATS.get(os.path.splitext(path)[1].lower())
+def by_name(path: str) -> str | None:
+    return _BY_SUFFIX.get(os.path.splitext(path)[1].lower())
 
 
-def unpacked(file: io.FileIO, form: Any) -> Any:
-    if form == "bz2":
+def codec_of(path: str, head: bytes) -> str | None:
+    """By a file's first bytes or else by its name, so that a damaged start is reported and not read as data."""
+    if match := _BY_CONTENT.match(head):
+        return match.lastgroup
+    return by_name(path) if head else None
+
+
+def refuse_other_codecs(path: str) -> None:
+    if path.lower().endswith(_UNREADABLE):
+        raise UsageError("this kind of compression cannot be read; unpack the file, or pack it with zstd or gzip")
+
+
+def unpacked(file: io.BufferedReader, codec: Any) -> Any:
+    """A buffered handle on what the file holds."""
+    if codec == "bz2":
         from bz2 import BZ2Decompressor
 
         return io.BufferedReader(_Streams(file, BZ2Decompressor), _READ_SIZE)
-    if form == "xz":
+    if codec == "xz":
         from lzma import LZMADecompressor
 
         return io.BufferedReader(_Streams(file, LZMADecompressor), _READ_SIZE)
+    if codec == "deflate":
+        from zlib_ng.zlib_ng import _ZlibDecompressor
+
+        return io.BufferedReader(_Streams(file, _ZlibDecompressor), _READ_SIZE)
+    if codec == "lz4":
+        import pyarrow as pa
+
+        return io.BufferedReader(pa.CompressedInputStream(file, "lz4"), _READ_SIZE)
     from xopen import xopen
 
-    return xopen(io.BufferedReader(file), "rb", threads=0, format=form)
+    return xopen(file, "rb", threads=0, format=codec)
 
 
 def is_damage(error: BaseException) -> bool:
-    names = ("BadGzipFile", "IsalError", "LZMAError", "ZstdError")
-    return type(error).__name__ in names or "end-of-stream marker" in str(error) or "Invalid data stream" in str(error)
+    names = ("BadGzipFile", "BadZipFile", "IsalError", "LZMAError", "ReadError", "ZstdError")
+    words = ("end-of-stream marker", "Invalid data stream", "while decompressing", "LZ4 ", "Truncated compressed")
+    return type(error).__name__ in names or any(some in str(error) for some in words)
 
 
 class _Streams(io.RawIOBase):
     """Streams end to end. Python's own readers take a damaged or padded later one for the end of the file."""
 
-    def __init__(self, file: io.FileIO, decompressor: Callable[[], Any]) -> None:
+    def __init__(self, file: io.BufferedReader, decompressor: Callable[[], Any]) -> None:
         self._file, self._start = file, decompressor
         self._stream = decompressor()
-        self.name = file.name
+        self.name = getattr(file, "name", "")
 
     def readable(self) -> bool:
         return True
@@ -69,17 +104,22 @@ def packing(file: IO[bytes], codec: str | None) -> Iterator[IO[bytes]]:
         return
     from xopen import xopen
 
-    with xopen(_KeptOpen(file), "wb", threads=0, format=codec) as packed:  # type: ignore[call-overload]
+    target = _KeptOpen(file)
+    with xopen(target, "wb", threads=0, format=codec) as packed:  # type: ignore[call-overload]
         yield packed
+    if not target.is_written:  # zstd starts a frame only when it is given something
+        file.write(_EMPTY_ZSTD_FRAME)
 
 
 class _KeptOpen(io.RawIOBase):
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
+        self.is_written = False
 
     def writable(self) -> bool:
         return True
 
     def write(self, data: Any) -> int:
         self._file.write(data)
+        self.is_written |= bool(len(data))
         return memoryview(data).nbytes

@@ -20,6 +20,10 @@ class Decoding(NamedTuple):
     encoding: str | None = "utf-8"  # None for bytes
     errors: str = "strict"
 
+    @staticmethod
+    def parse(encoding: object = "utf-8", errors: object = "strict") -> "Decoding":
+        return Decoding(parse_encoding(encoding), parse_errors(errors))
+
     @property
     def is_utf8(self) -> bool:
         return self.encoding in ("utf-8", "utf-8-sig", None)
@@ -73,6 +77,7 @@ class Source:
         self._share = share
         self._start = share[0] if share else 0
         self._stack = ExitStack()
+        self._range: _Range | None = None
         self._scout: IO[bytes] | None = None
         self._scouted = 0
 
@@ -83,6 +88,16 @@ class Source:
     def is_whole(self) -> bool:
         """Whether this task reads all of the file."""
         return self._share is None
+
+    @property
+    def is_empty(self) -> bool:
+        """Once a handle is open on a share: whether no line starts in it."""
+        return self._range is not None and not self._range.size
+
+    @property
+    def is_used(self) -> bool:
+        """Once a handle is open on a share: whether anything has been read through it."""
+        return self._range is None or self._range.tell() > 0
 
     def owns(self, offset: int) -> bool:
         """For a format that is not made of lines: whether this task reads what starts at `offset`, of `size`."""
@@ -105,17 +120,23 @@ class Source:
 
     def binary(self) -> Any:
         """A binary handle on the lines that start in this task's share."""
+        return self._lines(0)
+
+    def _lines(self, skipped: int) -> Any:
         if self._share is None:
+            if skipped:
+                self._file.read(skipped)
             return self._file
         start, end = self._share
         start = _line_start(self._file, start, give_up=end)
         end = _line_start(self._file, end) if start < end else start
-        self._file.seek(start)
-        return io.BufferedReader(_Range(self._file, end - start), _BUFFER_SIZE)
+        start = self._file.seek(max(start, skipped))
+        self._range = _Range(self._file, end - start)
+        return io.BufferedReader(self._range, _BUFFER_SIZE)
 
     def text(self, newline: str | None = None) -> IO[str]:
         """A text handle on the same lines, without any BOM. `newline` is as in `open`."""
-        binary = self._past_bom(self.binary())
+        binary = self._lines(self._check_start())
         encoding = "utf-8" if self._decoding.is_utf8 else self._decoding.encoding
         if self._is_plain and self.size <= LONGEST_LINE:
             return io.TextIOWrapper(binary, encoding, self._decoding.errors, newline)
@@ -126,7 +147,7 @@ class Source:
 
     def blocks(self, size: int = 256 * KIB, raw: bool = False) -> Iterator[bytes]:
         """The same lines in blocks of about `size` bytes, as UTF-8 that `decode` checks, or `raw`."""
-        file = self.binary() if raw else self._past_bom(self.binary())
+        file = self.binary() if raw else self._lines(self._check_start())
         pieces: Iterator[bytes] = iter(partial(file.read, size), b"")
         if not (raw or self._decoding.is_utf8):
             pieces = self._as_utf8(pieces)
@@ -185,18 +206,19 @@ class Source:
                 return located
         return UsageError(self._not_text(getattr(error, "reason", str(error))))
 
-    def _past_bom(self, binary: Any) -> Any:
-        head = b"" if self._start or not self._decoding.is_utf8 else binary.peek(64)[:64]
+    def _check_start(self) -> int:
+        """Refuse what is plainly not UTF-8 text, whatever `errors` is. Gives the length of the BOM, if any."""
+        head = b"" if self._start or not self._decoding.is_utf8 else self._file.peek(64)[:64]
         if head.startswith(codecs.BOM_UTF8):
-            binary.read(len(codecs.BOM_UTF8))
-        elif head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or (
+            return len(codecs.BOM_UTF8)
+        if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or (
             len(head) >= 4 and any(head[1::2]) != any(head[::2])  # valid UTF-8, but every other byte is NUL
         ):
             raise UsageError(self._not_text("it looks like UTF-16"))
         for magic, name in _NOT_TEXT.items():
             if head.startswith(magic):
                 raise UsageError(f"the input is not text; read it with the format {name}")
-        return binary
+        return 0
 
     def _as_utf8(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
         try:
@@ -249,7 +271,7 @@ def _line_start(file: IO[bytes], offset: int, give_up: int | None = None) -> int
 
 class _Range(io.RawIOBase):
     def __init__(self, file: Any, size: int) -> None:
-        self._file, self._size, self._read = file, size, 0
+        self._file, self.size, self._read = file, size, 0
         self.name = file.name
 
     def readable(self) -> bool:
@@ -259,7 +281,7 @@ class _Range(io.RawIOBase):
         return self._read
 
     def readinto(self, buffer: Any) -> int:
-        count: int = self._file.readinto(memoryview(buffer)[: self._size - self._read])
+        count: int = self._file.readinto(memoryview(buffer)[: self.size - self._read])
         self._read += count
         return count
 

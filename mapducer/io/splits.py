@@ -1,177 +1,165 @@
-"""Cutting input files into tasks, and opening one piece of a file."""
+"""Cutting input files into pieces, and putting consecutive pieces together as splits."""
 
-import codecs
-import io
-import traceback
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import IO, Any, NamedTuple
+from copy import copy
+from importlib import import_module
+from typing import Any, NamedTuple, overload
 
-from mapducer.base.errors import UsageError, blame
 from mapducer.base.units import MIB
-from mapducer.io import compression
-from mapducer.io.listing import InputFile
-from mapducer.runtime.schedule import Task
+from mapducer.io import compression, versions
+from mapducer.io.file_table import FileTable, InputFile
+from mapducer.io.filesystems import is_url
+from mapducer.io.formats.base import Format
+from mapducer.io.source import Decoding
 
-_TASKS_PER_RANK = 32
+BIGGEST_SPLIT = 32 * MIB
+_SMALLEST_SPLIT = 2 * MIB
 _MOST_BUNDLED = 4 * MIB
-_BUFFER_SIZE = 1 << 16
+_ARCHIVES = (".tar", ".tgz", ".zip")
 
 
-class Split(NamedTuple):
-    """The lines of a file that start at or after `start` and before `end`."""
+class Piece(NamedTuple):
+    """The records of a file that start at or after `start` and before `end`."""
 
     file: InputFile
     start: int
     end: int
+    sample: int | None = None  # of a file that is cut; see versions.py
 
     @property
     def size(self) -> int:
         return self.end - self.start
 
 
-def parse_encoding(encoding: object) -> str | None:
-    if encoding is None:
-        return None
-    try:
-        "".encode(encoding)  # type: ignore[arg-type]
-        return codecs.lookup(encoding).name  # type: ignore[arg-type]
-    except (LookupError, TypeError):
-        raise UsageError(f'encoding must be a name such as "utf-8", or None for bytes, not {encoding!r}') from None
+class FileSplit(NamedTuple):
+    """One partition: a piece of a big file, or some small ones."""
+
+    pieces: tuple[Piece, ...]
+    origin: versions.Origin
+
+    @property
+    def size(self) -> int:
+        return sum(piece.size for piece in self.pieces)
+
+    @property
+    def identity(self) -> object:
+        # An inode's number may change when nothing else has, as after a copy to another filesystem.
+        return [
+            (file.path, file.absolute, file.size, file.version if is_url(file.path) else file.modified, start, end)
+            for file, start, end, _ in self.pieces
+        ]
+
+    @property
+    def paths(self) -> list[str]:
+        return [piece.file.path for piece in self.pieces]
 
 
-def unpacked_size(files: Iterable[InputFile]) -> int:
-    """A guess at the bytes that reading the files gives."""
-    return sum(file.size * (4 if compression.format_of(file.path) else 1) for file in files)
+class Splits(Sequence[FileSplit]):
+    """The splits of some files, each made when it is asked for. A slice pickles with its own files only.
+
+    A file is cut into pieces of `size` bytes if it is more than `slack` times that. Small pieces share a split only
+    while there would still be `least` splits.
+    """
+
+    def __init__(self, files: FileTable, size: int | None = None, least: int = 4096, slack: float = 1) -> None:
+        self._files, self._origin = files, versions.Origin.now()
+        self._samples: dict[int, int | None] = {}
+        self._owners, self._starts, self._ends = array("I"), array("q"), array("q")  # of each piece
+        for at, length in enumerate(files.sizes):
+            step = length or 1
+            if size and length > slack * size and not _is_packed(files[at].path):
+                step, self._samples[at] = size, versions.sample(files[at])
+            for start in range(0, length or 1, step):
+                self._owners.append(at)
+                self._starts.append(start)
+                self._ends.append(min(start + step, length))
+        self._bundle(max(1, len(self._owners) // least))
+
+    @staticmethod
+    def for_mapper(files: FileTable, format: Format | None, decoding: Decoding, size: int | None = None) -> "Splits":
+        """For `mapducer()`. They do not depend on the number of ranks, so that a job can resume on any."""
+        if not can_cut(format, decoding):
+            return Splits(files)
+        if size or not format:
+            return Splits(files, size)
+        # A power of two stays the same when the input changes a little, and with it most tasks' identities.
+        size = 1 << (sum(files.sizes) // 256).bit_length()
+        return Splits(files, max(_SMALLEST_SPLIT, min(BIGGEST_SPLIT, size)), slack=1.2)
+
+    @staticmethod
+    def for_dataset(files: FileTable, can_be_cut: bool, least: int, ranks: int) -> "Splits":
+        """At least `least` of them, if the files allow it. No piece is a crumb, and each rank gets many."""
+        size = min(BIGGEST_SPLIT, -(-sum(files.sizes) // least)) if can_be_cut else None
+        return Splits(files, size, 32 * max(least, ranks), slack=1.2)
+
+    def _bundle(self, most: int) -> None:
+        self.sizes, self._bounds = array("q"), array("q")
+        for at, (start, end) in enumerate(zip(self._starts, self._ends)):
+            if at and at - self._bounds[-1] < most and self.sizes[-1] + end - start <= _MOST_BUNDLED:
+                self.sizes[-1] += end - start
+            else:
+                self.sizes.append(end - start)
+                self._bounds.append(at)
+        self._bounds.append(len(self._starts))
+
+    def shared_out(self, count: int) -> list[FileSplit]:
+        """Exactly `count` splits of about one size, each a consecutive stretch of the input."""
+        shares: list[list[Piece]] = [[] for _ in range(count)]
+        total, before = sum(self.sizes), 0
+        for piece in self._pieces(range(len(self._owners))):
+            shares[(before + piece.size // 2) * count // (total + 1)].append(piece)
+            before += piece.size
+        return [FileSplit(tuple(share), self._origin) for share in shares]
+
+    def unpacked_size(self) -> int:
+        """A guess at the bytes that reading the files gives."""
+        return sum(size * (4 if compression.by_name(path) else 1) for path, size, *_ in self._files.entries())
+
+    def _pieces(self, places: Iterable[int]) -> Iterator[Piece]:
+        for at in places:
+            owner = self._owners[at]
+            yield Piece(self._files[owner], self._starts[at], self._ends[at], self._samples.get(owner))
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    @overload
+    def __getitem__(self, at: int) -> FileSplit: ...
+    @overload
+    def __getitem__(self, at: slice) -> Sequence[FileSplit]: ...
+    def __getitem__(self, at: int | slice) -> FileSplit | Sequence[FileSplit]:
+        if isinstance(at, slice):
+            places = range(len(self))[at]
+            return self._stretch(places) if places and places.step == 1 else [self[place] for place in places]
+        at = range(len(self))[at]
+        return FileSplit(tuple(self._pieces(range(*self._bounds[at : at + 2]))), self._origin)
+
+    def _stretch(self, places: range) -> "Splits":
+        bounds = self._bounds[places.start : places.stop + 1]
+        pieces = slice(bounds[0], bounds[-1])
+        owners = self._owners[pieces]
+        some = copy(self)
+        some._files = self._files[owners[0] : owners[-1] + 1]
+        some._samples = {at - owners[0]: self._samples[at] for at in set(owners) if at in self._samples}
+        some._owners = array("I", (at - owners[0] for at in owners))
+        some._starts, some._ends = self._starts[pieces], self._ends[pieces]
+        some._bounds = array("q", (at - bounds[0] for at in bounds))
+        some.sizes = self.sizes[places.start : places.stop]
+        return some
 
 
-def cut(files: Sequence[InputFile], size: int | None, encoding: str | None = None) -> list[Split]:
-    """Splits of at most `size` bytes. A file that cannot be read from the middle stays whole."""
-    if encoding and (encoding.startswith(("iso2022", "utf-7", "hz")) or b"\n".decode(encoding, "ignore") != "\n"):
-        size = None
-    splits = []
-    for file in files:
-        step = size if size and not compression.format_of(file.path) else file.size
-        starts = range(0, file.size, step) if file.size else [0]
-        splits += [Split(file, start, min(start + step, file.size)) for start in starts]
-    return splits
+def can_cut(format: Format | None, decoding: Decoding) -> bool:
+    """Whether a plain file may be read from its middle, as lines or in the format."""
+    return (format.splittable and format.decoding(decoding).is_splittable) if format else decoding.is_splittable
 
 
-def bundle(splits: Sequence[Split], ranks: int) -> list[Task]:
-    """Tasks of consecutive splits. Small files share one only while every rank still gets many tasks."""
-    most = max(1, len(splits) // (ranks * _TASKS_PER_RANK))
-    tasks: list[Task] = []
-    for split in splits:
-        if tasks and len(tasks[-1].work) < most and tasks[-1].size + split.size <= _MOST_BUNDLED:
-            tasks[-1].work.append(split)
-            tasks[-1] = tasks[-1]._replace(size=tasks[-1].size + split.size)
-        else:
-            tasks.append(Task(len(tasks), [split], split.size))
-    return tasks
+def _is_packed(path: str) -> bool:
+    return bool(compression.by_name(path)) or path.lower().endswith(_ARCHIVES)
 
 
-class _Range(io.RawIOBase):
-    def __init__(self, file: io.FileIO, size: int) -> None:
-        self._file, self._left = file, size
-        self.name = file.name
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        count = self._file.readinto(memoryview(buffer)[: self._left])
-        self._left -= count
-        return count
-
-
-def _line_start(file: io.FileIO, offset: int, give_up: int) -> int:
-    """Where the first line at or after `offset` starts, looking no further than `give_up`."""
-    if not offset:
-        return 0
-    position = file.seek(offset - 1)
-    while position < give_up and (data := file.read(4096)):
-        if (found := data.find(b"\n")) >= 0:
-            return position + found + 1
-        position += len(data)
-    return position
-
-
-class SplitReader:
-    """Opens a task's splits in turn, and knows how far it has come."""
-
-    def __init__(self, encoding: str | None) -> None:
-        self._encoding = encoding
-        self._behind = 0
-        self._open: tuple[io.FileIO, Split] | None = None
-
-    def position(self) -> int:
-        if self._open and not self._open[0].closed:
-            return self._behind + max(0, self._open[0].tell() - self._open[1].start)
-        return self._behind
-
-    @contextmanager
-    def each(self, splits: Iterable[Split]) -> Iterator[Iterator[tuple[str, IO[Any]]]]:
-        """Gives each split's path and handle, closing one before it opens the next. Errors name the file."""
-        stack = ExitStack()
-        path = ""
-
-        def handles() -> Iterator[tuple[str, IO[Any]]]:
-            nonlocal path
-            for split in splits:
-                path = split.file.path
-                yield path, stack.enter_context(self._text(self._binary(split, stack), split))
-                stack.close()
-                self._behind += split.size
-
-        try:
-            with stack:
-                yield handles()
-        except BaseException as error:
-            explained = self._explain(error, path)
-            blame(explained or error, f"file {path!r}")
-            if explained:
-                raise explained from None
-            raise
-
-    def _binary(self, split: Split, stack: ExitStack) -> Any:
-        try:
-            file = stack.enter_context(io.FileIO(split.file.absolute))
-        except OSError as error:
-            raise UsageError(f"cannot read the input: {error.strerror}. Is it there on every node?") from None
-        self._open = file, split
-        if form := compression.format_of(split.file.path):
-            return stack.enter_context(compression.unpacked(file, form))
-        if split.size == split.file.size:
-            return stack.enter_context(io.BufferedReader(file, _BUFFER_SIZE if split.size > _BUFFER_SIZE else 8192))
-        start = _line_start(file, split.start, split.end)
-        end = _line_start(file, split.end, split.file.size) if start < split.end else start
-        file.seek(start)
-        return stack.enter_context(io.BufferedReader(_Range(file, end - start), _BUFFER_SIZE))
-
-    def _text(self, binary: Any, split: Split) -> Any:
-        encoding = self._encoding
-        if encoding in ("utf-8", "utf-8-sig"):
-            encoding = "utf-8"
-            head = b"" if split.start else binary.peek(64)[:64]
-            if head.startswith(codecs.BOM_UTF8):
-                binary.read(len(codecs.BOM_UTF8))
-            elif len(head) >= 4 and any(head[1::2]) != any(head[::2]):  # valid UTF-8, but every other byte is NUL
-                raise _undecodable("it looks like UTF-16", encoding)
-        return io.TextIOWrapper(binary, encoding) if encoding else binary
-
-    def _explain(self, error: BaseException, path: str) -> UsageError | None:
-        """A fault of the file surfaces inside user code, which is not to blame."""
-        if isinstance(error, UnicodeError) and self._encoding:
-            innermost = traceback.extract_tb(error.__traceback__)[-1].filename
-            if "codecs" in innermost or "encodings" in innermost:
-                return _undecodable(getattr(error, "reason", str(error)), self._encoding)
-        if compression.format_of(path) and compression.is_damage(error):
-            return UsageError(f"the compressed input is damaged or cut short ({error}); replace the file")
-        return None
-
-
-def _undecodable(reason: str, encoding: str) -> UsageError:
-    return UsageError(
-        f"the input is not {encoding} text ({reason}). "
-        'Set the encoding option to what it is, such as "latin-1" or "utf-16", or to None for bytes'
-    )
+def __getattr__(name: str) -> Any:
+    """What the doors that do not yet build plans call."""
+    if name.startswith("__"):
+        raise AttributeError(name)
+    return getattr(import_module("mapducer.io.split_tasks"), name)

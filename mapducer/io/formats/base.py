@@ -6,7 +6,7 @@ from typing import IO, TYPE_CHECKING, Any, ClassVar
 
 from mapducer.base.errors import UsageError, brief
 from mapducer.io import compression as codecs
-from mapducer.io.source import Source, parse_encoding, parse_errors
+from mapducer.io.source import Decoding, Source, parse_encoding, parse_errors
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -83,6 +83,10 @@ class Format:
             raise UsageError(f"output is always UTF-8; leave encoding={self.encoding!r} out of the output's format")
         with codecs.packing(file, self.compression) as packed:
             self.write(packed, chunks, schema)
+
+    def decoding(self, given: Decoding) -> Decoding:
+        """The call's `encoding` and `errors`, with this format's own in their place."""
+        return Decoding(self.encoding or given.encoding or "utf-8", self.errors or given.errors)
 
     def types(self) -> dict[str, "pa.DataType"]:
         """The Arrow type of each column that the `schema` option names."""
