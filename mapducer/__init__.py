@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from mapducer.api.streaming.call import stream
     from mapducer.base.tally import counter
     from mapducer.cli.flags import job_parser
+    from mapducer.launch.submission import submit
     from mapducer.runtime.report import Report
     from mapducer.storage.batches import Batch
 
@@ -34,6 +35,7 @@ __all__ = [
     "mapducer",
     "run_flow",
     "stream",
+    "submit",
 ]
 
 # Loaded on first use, so that importing the package starts no MPI and loads no heavy library.
@@ -48,6 +50,7 @@ _HOMES = {
     "mapducer": "api.function.call",
     "run_flow": "api.flow.call",
     "stream": "api.streaming.call",
+    "submit": "launch.submission",
 }
 
 

@@ -1,26 +1,27 @@
-"""A private, one-node SLURM on loopback."""
+"""A private, three-node SLURM on loopback. Several can run side by side."""
 
 import os
+import random
 import socket
 import subprocess
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 
-from launchers import program, require, wait_for
+from launchers import TIMEOUT, program, require, wait_for
 from servers import free_port, running
 
+NODES = ["n1", "n2", "n3"]
 CONFIG = """
 ClusterName=test
 SlurmctldHost={host}(127.0.0.1)
-SlurmctldPort={controller_port}
-SlurmdPort={node_port}
+SlurmctldPort={port}
 AuthType=auth/none
-AuthInfo=cred_expire=10
+AuthInfo=cred_expire=5
 CredType=cred/none
 SlurmUser=root
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
-JobAcctGatherType=jobacct_gather/none
 MpiDefault=none
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU_Memory
@@ -29,35 +30,64 @@ SchedulerParameters=sched_interval=1,batch_sched_delay=0
 SlurmdParameters=config_overrides
 CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
 ReturnToService=2
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
 FirstJobId={first_job}
 StateSaveLocation={folder}
-SlurmdSpoolDir={folder}
+SlurmdSpoolDir={folder}/%n/spool
+TmpFS={folder}/%n
 SlurmctldPidFile={folder}/controller.pid
-SlurmdPidFile={folder}/node.pid
-NodeName={host} NodeAddr=127.0.0.1 CPUs=8 RealMemory=8000
-PartitionName=all Nodes={host} Default=YES State=UP
+SlurmdPidFile={folder}/%n/pid
+PartitionName=all Nodes=ALL Default=YES State=UP
+PartitionName=cancelling Nodes=ALL PreemptMode=CANCEL GraceTime=30 State=UP
+PartitionName=urgent Nodes=ALL PriorityTier=10 PreemptMode=OFF State=UP
 """
+NODE = "NodeName={node} NodeHostname={host} NodeAddr=127.0.0.1 Port={port} CPUs=8 RealMemory=8000\n"
+
+
+@dataclass
+class Cluster:
+    variables: dict  # these point SLURM's commands at it
+    daemons: dict = field(default_factory=dict)  # each node's slurmd
+
+    def ask(self, *command):
+        """What one of SLURM's commands prints."""
+        env = os.environ | self.variables
+        done = subprocess.run(list(map(str, command)), env=env, capture_output=True, text=True, timeout=TIMEOUT)
+        return done.stdout.strip()
+
+    def state(self, job):
+        time.sleep(0.1)  # tests ask in a loop
+        return self.ask("squeue", "-h", "-t", "all", "-j", job, "-o", "%T")
+
+    def mark_down(self, node):
+        self.ask("scontrol", "update", f"nodename={node}", "state=down", "reason=test")
+
+    def clear(self):
+        self.ask("scancel", "--me")
+        wait_for(lambda: not self.ask("squeue", "-h"))
 
 
 @contextmanager
-def slurm_cluster(folder):
-    """Gives the environment variables that point SLURM's commands at it."""
+def slurm_cluster(folder, settings="JobAcctGatherType=jobacct_gather/none"):
+    """Gives the Cluster. `settings` are more lines for slurm.conf."""
     require(os.geteuid() == 0, "a private SLURM, which needs root,")
     host = socket.gethostname().partition(".")[0]
     config = folder / "slurm.conf"
-    # MPICH names its shared memory after the job's id, and will not start if a killed job has left that name.
-    numbers = {"first_job": 1 + int(time.time()) % 10**6 * 50, "controller_port": free_port(), "node_port": free_port()}
-    config.write_text(CONFIG.format(host=host, folder=folder, **numbers))
-    variables = {"SLURM_CONF": str(config)}
-    env = os.environ | variables
-
-    def ask(*command):
-        return subprocess.run(command, env=env, capture_output=True, text=True, timeout=60).stdout.split()
-
-    with running([program("slurmctld"), "-D", "-i"], folder, env), running([program("slurmd"), "-D"], folder, env):
-        wait_for(lambda: ask("sinfo", "-h", "-o", "%T") == ["idle"])
+    # MPI names its shared memory after the job's id, so no two clusters on a machine may share one.
+    first_job = random.SystemRandom().randrange(1, 60_000_000)
+    nodes = "".join(NODE.format(node=node, host=host, port=free_port()) for node in NODES)
+    config.write_text(nodes + CONFIG.format(host=host, folder=folder, first_job=first_job, port=free_port()) + settings)
+    cluster = Cluster({"SLURM_CONF": str(config)})
+    env = os.environ | cluster.variables
+    with ExitStack() as stack:
+        stack.enter_context(running([program("slurmctld"), "-D", "-i"], folder, env))
+        for node in NODES:
+            (folder / node / "spool").mkdir(parents=True)
+            daemon = running([program("slurmd"), "-D", "-N", node], folder / node, env)
+            cluster.daemons[node] = stack.enter_context(daemon)
+        wait_for(lambda: cluster.ask("sinfo", "-h", "-o", "%T") == "idle")
         try:
-            yield variables
+            yield cluster
         finally:
-            ask("scancel", "--me")
-            wait_for(lambda: not ask("squeue", "-h"))
+            cluster.clear()

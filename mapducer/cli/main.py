@@ -5,7 +5,15 @@ import sys
 
 from mapducer import __version__
 from mapducer.base.errors import MapducerError
-from mapducer.cli import doctor_command, flow_command, run_command, stream_command
+from mapducer.cli import (
+    doctor_command,
+    flow_command,
+    launch_command,
+    run_command,
+    status_command,
+    stream_command,
+    submit_command,
+)
 from mapducer.cluster import exits
 
 
@@ -16,7 +24,15 @@ def main() -> None:
     )
     parser.add_argument("--version", action="version", version=f"mapducer {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (run_command, stream_command, flow_command, doctor_command):
+    for command in (
+        run_command,
+        stream_command,
+        flow_command,
+        submit_command,
+        status_command,
+        launch_command,
+        doctor_command,
+    ):
         command.register(commands)
     options = vars(parser.parse_args())
     try:

@@ -179,9 +179,10 @@ class Report:
     def whole(name: str, stages: list["Report"]) -> "Report":
         """The report of a call or a script. An item of `stages` may itself be a whole, which this one goes on from."""
         whole = _summed(name, stages)
-        whole.started, whole.runs = 0.0, 1
+        whole.started = 0.0
         whole.seconds = max((stage.started + stage.seconds for stage in stages), default=0.0)
-        whole.stages = _fewer([part for stage in stages for part in stage.stages or [replace(stage, per_rank=[])]])
+        parts = (part for stage in stages for part in stage.stages or [replace(stage, per_rank=[])])
+        whole.stages = _fewer([part for part in parts if part.runs])
         whole.per_rank = _ranks_of(stages)
         whole.restarts = [
             Restart(attempt["began"], attempt["ended"] - attempt["began"], attempt["ranks"], attempt["reason"])
