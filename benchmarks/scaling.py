@@ -1,26 +1,69 @@
-"""Counts what a job costs each rank as ranks are added. They are oversubscribed, so nothing is timed."""
+"""What two cores can show of a cluster: overlap on a slow link, and the cost of a pair as ranks are added."""
 
 import json
+import os
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
 import data
-from harness import HERE, launched, run
+import harness
+from harness import HERE, Timed, launched, row
 
-FILES_PER_RANK = 4
-UNITS = {"messages_sent": 1, "bytes_sent": 1e6, "bytes_received": 1e6, "opened": 1, "peak_memory": 1e6}
-
-print(
-    "| ranks | collective calls | messages sent | MB sent | MB received | files opened | peak MB |\n" + "|--:" * 7 + "|"
+SCALE = float(os.environ.get("BENCHMARK_SCALE", 1))
+JOB = HERE / "scaling_job.py"
+# MPICH over TCP on the loopback of a private network namespace, held to 1 Gbit/s. It needs root.
+SLOW_LINK = (
+    "ip link set lo up && tc qdisc add dev lo root tbf rate 1gbit burst 1mb latency 200ms && "
+    'MPIR_CVAR_NOLOCAL=1 MPIR_CVAR_CH4_NETMOD=ofi FI_PROVIDER=tcp exec "$@"'
 )
-for ranks in (2, 4, 8, 16, 32, 64):
+
+
+def names(folder, first, count):
+    """Input files that hold only their numbers, from which the mappers make their pairs."""
+    folder.mkdir()
+    data.deal([b"%04d" % number for number in range(first, first + count)], count, folder)
+    return folder
+
+
+def on_slow_link(*arguments):
+    return json.loads(harness.run(["unshare", "--net", "sh", "-c", SLOW_LINK, "sh", *launched(JOB, *arguments)]))
+
+
+def overlap():
+    """On a 1 Gbit link, a job whose mapping takes as long as its bytes need on the wire."""
+    files, records = 16, int(6000 * SCALE)
     with tempfile.TemporaryDirectory() as folder:
-        inputs = Path(folder, "in")
-        inputs.mkdir()
-        data.deal([b"%04d" % number for number in range(FILES_PER_RANK * ranks)], FILES_PER_RANK * ranks, inputs)
-        costs = json.loads(run(launched(HERE / "scaling_job.py", inputs, f"{folder}/out", ranks=ranks)))
-    cells = [
-        " / ".join(f"{value / unit:.{1 if 'bytes' in name else 0}f}" for value in costs[name])
-        for name, unit in UNITS.items()
-    ]
-    print(f"| {ranks} | {costs['collective_calls'][0]} | {' | '.join(cells)} |", flush=True)
+        wire = on_slow_link("wire", files * records)
+        runs = [
+            on_slow_link(
+                "overlap", names(Path(folder, f"in{run}"), 0, files), f"{folder}/out", records, 2 * wire / files
+            )
+            for run in range(harness.repeats)
+        ]
+    seconds, answer = min(runs)
+    alone = {"the wire alone, or the mapping alone": Timed(wire, files * records)}
+    row("map and exchange on 1 Gbit", Timed(seconds, answer), alone, notes=f"{seconds / wire:.2f}× that time")
+
+
+def many_ranks():
+    """CPU time a pair in one job of 64 ranks, beside 32 jobs of 2 ranks at once, which crowd the cores as much."""
+    ranks, files_per_rank, pairs = 64, 4, int(100_000 * SCALE)
+
+    def cpu_seconds(size):
+        with tempfile.TemporaryDirectory() as folder:
+            jobs = []
+            for first in range(0, ranks * files_per_rank, size * files_per_rank):
+                inputs = names(Path(folder, f"in{first}"), first, size * files_per_rank)
+                command = launched(JOB, "cost", inputs, f"{inputs}-out", pairs, folder, ranks // size, ranks=size)
+                jobs.append(subprocess.Popen(list(map(str, command)), env=harness.ENVIRONMENT, stdout=subprocess.PIPE))
+            outputs = [job.communicate(timeout=1800)[0] for job in jobs]
+            if any(job.returncode for job in jobs):
+                sys.exit(f"a job of {size} ranks failed")
+            lines = (line for part in Path(folder).glob("*-out/part-*") for line in part.read_bytes().splitlines())
+            return Timed(sum(map(json.loads, outputs)), sum(map(hash, lines)))
+
+    one, many = (min(cpu_seconds(size) for _ in range(harness.repeats)) for size in (ranks, 2))
+    notes = f"CPU seconds; {one.seconds / (ranks * files_per_rank * pairs) * 1e9:.0f} ns a pair"
+    row("64 ranks", one, {"32 jobs of 2 ranks": many}, notes=f"{notes}, {one.seconds / many.seconds:.2f}× the CPU")

@@ -1,33 +1,82 @@
-"""The same work for each rank, however many there are: `scaling_job.py INPUT OUTPUT`. Prints costs as JSON."""
+"""The jobs that scaling.py launches: `scaling_job.py NAME ARGUMENTS`. Rank 0 prints what was measured, as JSON."""
 
 import json
+import os
 import sys
+import time
+from pathlib import Path
 
 from mpi4py import MPI
 
 from mapducer import mapducer
 
-PAIRS = 100_000
+RECORD_BYTES = 8192
+COMM = MPI.COMM_WORLD
 
 
-def mapfunc(path, handle):
-    name = handle.read()
-    return ((f"{name}-{number}", "x" * 20) for number in range(PAIRS))
+def wire(records):
+    """The seconds that plain MPI needs for the half of these records that change ranks."""
+    given, got = os.urandom(RECORD_BYTES * 256), bytearray(RECORD_BYTES * 256)
+    COMM.Sendrecv(given, 1 - COMM.rank, recvbuf=got)
+    started = time.monotonic()
+    for _ in range(rounds := max(1, int(records) // 4 // 256)):
+        COMM.Sendrecv(given, 1 - COMM.rank, recvbuf=got)
+    return (time.monotonic() - started) * int(records) / (4 * 256 * rounds)
 
 
-def job():
-    return mapducer(mapfunc, lambda key, values: len(values), *sys.argv[1:], overwrite=True, progress=False)
+def overlap(inputs, output, records, seconds):
+    """The seconds from the first mapper's start to the last rank's first reducer, and the records counted."""
+    records, noise, mapping, reducing = int(records), os.urandom(RECORD_BYTES * 1024), [], []
+
+    def mapfunc(path, handle):
+        mapping.append(time.monotonic())
+        first = int(handle.read()) * records
+        for number in range(records):
+            until = time.monotonic() + float(seconds) / records
+            start = number % 1024 * RECORD_BYTES
+            value = noise[start : start + RECORD_BYTES]
+            while time.monotonic() < until:  # so the engine's own work comes on top
+                pass
+            yield first + number, value
+
+    def reducefunc(key, values):
+        reducing.append(time.monotonic())
+        return len(values[0]) // RECORD_BYTES
+
+    mapducer(lambda path, handle: [(path, 1)], lambda key, values: 1, inputs, output, overwrite=True, progress=False)
+    mapducer(mapfunc, reducefunc, inputs, output, overwrite=True, progress=False)
+    counted = sum(
+        int(line.split()[1]) for part in Path(output).glob("part-*") for line in part.read_text().splitlines()
+    )
+    return max(COMM.allgather(reducing[0])) - min(COMM.allgather(mapping[0])), counted
 
 
-job()  # so that imports are not counted as files opened
-opened = []
-sys.addaudithook(
-    lambda event, arguments: opened.append(event) if event in ("open", "os.scandir", "os.listdir") else None
-)
-ranks = job().per_rank
-opens = MPI.COMM_WORLD.gather(len(opened))
-if opens:
-    costs = [
-        vars(rank.traffic) | {"opened": count, "peak_memory": rank.peak_memory} for rank, count in zip(ranks, opens)
-    ]
-    print(json.dumps({name: [costs[0][name], max(rank[name] for rank in costs[1:])] for name in costs[0]}))
+def cost(inputs, output, pairs, meeting_place, jobs):
+    """The CPU seconds of all ranks, for the same work on each however many there are."""
+
+    def job(count):
+        def mapfunc(path, handle):
+            name = handle.read().strip()
+            return ((f"{name}-{number}", "x" * 20) for number in range(count))
+
+        mapducer(mapfunc, lambda key, values: len(values), inputs, output, overwrite=True, progress=False, memory="1g")
+
+    def meet(name):
+        """All ranks of all jobs, without spinning."""
+        Path(meeting_place, f"{name}-{os.getpid()}").touch()
+        while len(list(Path(meeting_place).glob(f"{name}-*"))) < int(jobs) * COMM.size:
+            time.sleep(0.5)
+
+    job(100)  # imports and connections cost the same whatever the job's size
+    meet("ready")
+    started = time.process_time()
+    job(int(pairs))
+    seconds = time.process_time() - started
+    meet("done")
+    return sum(COMM.allgather(seconds))
+
+
+if __name__ == "__main__":
+    measured = {job.__name__: job for job in (wire, overlap, cost)}[sys.argv[1]](*sys.argv[2:])
+    if COMM.rank == 0:
+        print(json.dumps(measured))
