@@ -1,5 +1,6 @@
 """Combining a key's values before they move."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -8,8 +9,10 @@ from mapducer.base import tally
 from mapducer.base.errors import blame, brief
 from mapducer.shuffle.group import group_in_memory, pieces
 from mapducer.shuffle.key_codes import code_keys
+from mapducer.shuffle.stored_values import StoredValues
 from mapducer.storage import columns
-from mapducer.storage.columns import IMMUTABLE, Column, snapshot
+from mapducer.storage.columns import Column
+from mapducer.storage.drain import encoded
 from mapducer.storage.pairs import Pairs, rechunk
 from mapducer.storage.spool import Pile
 from mapducer.storage.workspace import Workspace
@@ -33,17 +36,24 @@ class Aggregator(ABC):
     def finish(self, partials: Pairs) -> Pairs:
         """One row for each key."""
 
+    def merging(self, space: Workspace, partials: Pairs, final: bool) -> Iterable[Pairs]:
+        """`merge` or, if `final`, `finish`. An aggregator whose results may outgrow its input gives them in pieces."""
+        return [self.finish(partials) if final else self.merge(partials)]
+
     def combine(self, space: Workspace, batches: Iterable[Pairs]) -> Iterator[Pairs]:
         """The map side. While keys hardly repeat, merging costs more than it saves and is only tried now and then."""
         for chunk in rechunk(batches, space.budget.window):
             partials = self.lift(chunk)
             if self._skip:
                 self._skip -= 1
-            else:
-                partials = self.merge(partials)
-                if len(partials) > len(chunk) * _USEFUL_SHRINK and len(chunk) > 10_000:
-                    self._skip = _CHUNKS_SKIPPED
-            yield partials
+                yield partials
+                continue
+            rows = 0
+            for merged in self.merging(space, partials, final=False):
+                rows += len(merged)
+                yield merged
+            if rows > len(chunk) * _USEFUL_SHRINK and len(chunk) > 10_000:
+                self._skip = _CHUNKS_SKIPPED
 
     def merged(self, space: Workspace, pile: Pile) -> Iterator[Pairs]:
         """The results for one bucket."""
@@ -52,10 +62,10 @@ class Aggregator(ABC):
             if piece.one_key:
                 partials = next(batches)
                 for chunk in rechunk(batches, space.budget.chunk):
-                    partials = self.merge(Pairs.concat([partials, chunk]))
+                    partials = Pairs.concat(self.merging(space, Pairs.concat([partials, chunk]), final=False))
             else:
                 partials = Pairs.concat(batches)
-            yield self.finish(partials)
+            yield from self.merging(space, partials, final=True)
             space.tick()
 
     def results(self, space: Workspace, pile: Pile) -> Iterator[Pairs]:
@@ -75,21 +85,37 @@ class Distinct(Aggregator):
 class Combiner(Aggregator):
     """A function from a key and some of its values to one value."""
 
-    def __init__(self, function: Callable[[Any, Sequence[Any]], Any]) -> None:
-        self._function = function
+    def __init__(self, function: Callable[[Any, Sequence[Any]], Any], needs_lists: bool = True) -> None:
+        """With `needs_lists`, values that are too many for one list are combined a run at a time, and then again."""
+        self._function, self._needs_lists = function, needs_lists
 
     def merge(self, partials: Pairs) -> Pairs:
-        return Pairs.concat(self.apply(sliced.keys, sliced.sides[0]) for sliced in group_in_memory([partials]))
+        return Pairs.concat(self._combined(partials, math.inf))
 
     finish = merge
 
-    def apply(self, keys: Column, lists: list[Sequence[Any]]) -> Pairs:
-        function, results = self._function, []
-        try:
-            for key, values in zip(columns.decode(keys), lists):
+    def merging(self, space: Workspace, partials: Pairs, final: bool) -> Iterator[Pairs]:
+        for results in self._combined(partials, space.budget.objects):
+            yield results
+            space.tick()
+
+    def _combined(self, partials: Pairs, room: float) -> Iterator[Pairs]:
+        for keys, (lists,) in group_in_memory([partials], room=room):
+            done = 0
+            for results in encoded(self._results(keys, lists), lambda: None, len(keys)):
+                yield Pairs(keys[done : done + len(results)], results)
+                done += len(results)
+
+    def _results(self, keys: Column, lists: list[Sequence[Any]]) -> Iterator[Any]:
+        function = self._function
+        # Each list is dropped once it is used, as a result that is its first value grown in place may be big.
+        lists.reverse()
+        for key in columns.decode(keys):
+            try:
+                if type(values := lists.pop()) is StoredValues and self._needs_lists:
+                    values = [function(key, run) for run in values.runs()]
                 result = function(key, values)
-                results.append(result if type(result) in IMMUTABLE else snapshot(result))
-        except BaseException as error:
-            blame(error, f"key {brief(key)}")
-            raise
-        return Pairs(keys, columns.encode(results))
+            except BaseException as error:
+                blame(error, f"key {brief(key)}")
+                raise
+            yield result

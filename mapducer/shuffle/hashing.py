@@ -18,12 +18,14 @@ import numpy as np
 import pyarrow as pa
 
 from mapducer.base.errors import UsageError, brief
-from mapducer.storage import columns
-from mapducer.storage.columns import BINARY, BOOL, FLOAT, INT, STRING, Column, Indices
+from mapducer.storage import buffers, columns
+from mapducer.storage.columns import BINARY, EPOCH_DAY, STRING, Column, Indices
 
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _LONG_KEY = 48  # bytes from which one library call a key beats a numpy pass a word
 _WORD_MASKS = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
+_DAY = 86400
+_TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}  # in a second
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 
 
@@ -65,23 +67,60 @@ def spread(hashes: Indices, count: int) -> Indices:
 
 
 def hash_keys(keys: Column) -> Indices:
-    if columns.is_dense(keys, STRING, BINARY):
-        return _hash_text(keys)
-    if columns.is_dense(keys, INT, BOOL):
-        return mix(keys.to_numpy(zero_copy_only=False).astype(np.uint64))
-    if columns.is_dense(keys, FLOAT):
-        return _hash_floats(keys.to_numpy())
-    if keys.type in (STRING, BINARY, INT):  # with some None
-        present = keys.is_valid().to_numpy(zero_copy_only=False)
+    kind = keys.type
+    if keys.null_count:
         hashes = np.full(len(keys), _hash_objects([None])[0])
-        hashes[present] = hash_keys(keys.drop_null())
+        if keys.null_count < len(keys):
+            hashes[~columns.nulls(keys)] = hash_keys(keys.drop_null())
         return hashes
+    if kind in (STRING, BINARY):
+        return _hash_text(keys)
     if columns.is_tuples(keys):
-        hashes = np.full(len(keys), keys.type.num_fields, np.uint64)
-        for field in keys.flatten():
-            hashes = mix(hashes + (hash_keys(field) >> np.uint64(7)))
-        return hashes
+        return _hash_tuples(list(map(hash_keys, keys.flatten())))
+    if (numbers := columns.as_numbers(keys)) is not None and len(keys):
+        if pa.types.is_temporal(kind):
+            return _hash_times(kind, numbers.astype(np.int64))
+        if pa.types.is_floating(kind):
+            return _hash_floats(numbers.astype(float, copy=False))
+        if not pa.types.is_decimal(kind):
+            if kind != pa.uint64() or numbers.max() < 2**63:
+                return _hash_ints(numbers)
+        elif 0 <= kind.scale <= 22 and -(2**53) < numbers.min() <= numbers.max() < 2**53:
+            return _hash_floats(numbers / 10.0**kind.scale)  # both are exact, so this rounds as float() does
     return _hash_objects(columns.decode(keys))
+
+
+def _hash_ints(ints: Indices) -> Indices:
+    return mix(ints.astype(np.uint64))
+
+
+def _hash_tuples(fields: list[Indices]) -> Indices:
+    """From the hashes of each field, which it overwrites."""
+    hashes = np.full(len(fields[0]), len(fields), np.uint64)
+    for field in fields:
+        field >>= np.uint64(7)
+        hashes += field
+        mix(hashes)
+    return hashes
+
+
+def _hash_times(kind: Any, ticks: Indices) -> Indices:
+    """What `_plain_time` does to each object, for a whole column."""
+    if pa.types.is_date(kind):
+        first, last = int(ticks.min()), int(ticks.max())
+        if last - first >= len(ticks):
+            return _hash_calendar(ticks * _DAY)
+        return _hash_calendar(np.arange(first, last + 1) * _DAY)[ticks - first]  # type: ignore[no-any-return]
+    seconds, rest = np.divmod(ticks, _TICKS[kind.unit])
+    hashes = _hash_calendar(seconds) if pa.types.is_timestamp(kind) and not kind.tz else _hash_ints(seconds)
+    rows = np.flatnonzero(rest)
+    hashes[rows] = _hash_tuples([hashes[rows], _hash_ints(rest[rows] * (_TICKS["ns"] // _TICKS[kind.unit]))])
+    return hashes
+
+
+def _hash_calendar(seconds: Indices) -> Indices:
+    days, seconds = np.divmod(seconds, _DAY)
+    return _hash_tuples(list(map(_hash_ints, [days + EPOCH_DAY, seconds // 3600, seconds // 60 % 60, seconds % 60])))
 
 
 def _hash_text(keys: Column) -> Indices:
@@ -90,7 +129,7 @@ def _hash_text(keys: Column) -> Indices:
     rows = np.flatnonzero(text.lengths > 8)
     is_long = text.lengths[rows] > _LONG_KEY
     if is_long.any():
-        long_keys = keys.view(BINARY).take(rows[is_long]).to_pylist()
+        long_keys = buffers.take(keys.view(BINARY), rows[is_long]).to_pylist()
         hashes[rows[is_long]] = mix(np.fromiter(map(zlib.crc32, long_keys), np.uint64, len(long_keys)))
         rows = rows[~is_long]
     for depth in range(8, _LONG_KEY, 8):
@@ -121,7 +160,7 @@ def _hash_objects(keys: list[Any]) -> Indices:
         if isinstance(kind, int):
             hashes[rows] = hash_keys(columns.tuples([columns.encode(field) for field in zip(*alike)]))
         else:
-            hashes[rows] = hash_keys(pa.array(alike, {bytes: BINARY, int: INT, float: FLOAT}[kind]))
+            hashes[rows] = hash_keys(columns.encode(alike, kind))
     return hashes
 
 
@@ -131,19 +170,16 @@ def _plain(key: Any) -> bytes | int | float | tuple[Any, ...]:
     if _behaves_as(key, str):
         return str.encode(key, "utf-8", "surrogatepass")
     if _behaves_as(key, bytes):
-        return bytes(key)
+        return bytes(memoryview(key))
     if _behaves_as(key, tuple):
         return tuple(key) or b"\xff()"
     if isinstance(key, numbers.Number | np.bool_) and not isinstance(key, np.timedelta64):
         return _plain_number(key.item() if isinstance(key, np.generic) else key)
     if isinstance(key, frozenset):
         return _hash_objects(list(key)).sum().tobytes()  # type: ignore[no-any-return]
-    if isinstance(key, datetime.datetime) and key.utcoffset() is not None:
-        key -= _EPOCH
-    if isinstance(key, datetime.timedelta):
-        return key.days * 86400 + key.seconds
-    if isinstance(key, datetime.date):
-        return (key.toordinal(), *key.timetuple()[3:6])
+    if isinstance(key, datetime.date | datetime.time | datetime.timedelta | np.datetime64 | np.timedelta64):
+        whole, nanoseconds = _plain_time(key)
+        return (whole, nanoseconds) if nanoseconds else whole
     if isinstance(key, uuid.UUID | pathlib.PurePosixPath):
         return _plain(str(key))
     if isinstance(key, enum.Enum) or _is_its_fields(key):
@@ -158,6 +194,30 @@ def _plain(key: Any) -> bytes | int | float | tuple[Any, ...]:
     raise UsageError(
         f"{brief(key)} cannot be a key: a {type(key).__name__} has no hash that all ranks agree on. "
         "Use a str, bytes, a number, None or a tuple of these, such as tuple(key) or str(key)"
+    )
+
+
+def _plain_time(key: Any) -> tuple[int | tuple[int, ...], int]:
+    """A time's whole seconds, as a count or a place in the calendar, and the nanoseconds past them."""
+    if key != key:
+        raise UsageError("NaT cannot be a key, as it does not equal itself. Use None in its place")
+    if isinstance(key, np.datetime64 | np.timedelta64):
+        if isinstance(key, np.timedelta64) and np.datetime_data(key.dtype)[0] in ("Y", "M"):
+            return int(key.astype("m8[M]").astype(int)), 0  # months have no length in seconds
+        whole = key.astype(f"{key.dtype.kind}8[s]")
+        seconds, nanoseconds = int(whole.astype(int)), int((key - whole).astype("m8[ns]").astype(int))
+        if isinstance(key, np.timedelta64):
+            return seconds, nanoseconds
+        return (seconds // _DAY + EPOCH_DAY, seconds % _DAY // 3600, seconds // 60 % 60, seconds % 60), nanoseconds
+    if isinstance(key, datetime.time):
+        since_midnight = datetime.timedelta(0, key.second, key.microsecond, 0, key.minute, key.hour)
+        key = since_midnight - (key.utcoffset() or datetime.timedelta())
+    elif isinstance(key, datetime.datetime) and key.utcoffset() is not None:
+        key -= _EPOCH
+    if isinstance(key, datetime.timedelta):  # pandas' own types add nanoseconds
+        return key.days * _DAY + key.seconds, key.microseconds * 1000 + getattr(key, "nanoseconds", 0)
+    return (key.toordinal(), *key.timetuple()[3:6]), getattr(key, "microsecond", 0) * 1000 + getattr(
+        key, "nanosecond", 0
     )
 
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from mapducer.shuffle.group import pieces
 from mapducer.shuffle.key_codes import KeyIndex, code_keys
-from mapducer.storage import columns
+from mapducer.storage import buffers, columns
 from mapducer.storage.columns import Column, Indices
 from mapducer.storage.pairs import Pairs, rechunk, stable_order
 from mapducer.storage.spool import Pile
@@ -59,7 +59,7 @@ def hash_join(
                 (chunk.take(rows), by_key[starts[found[rows]] + nth]) for rows, nth in _repeats(counts[found], step)
             )
         for lefts, rights in matches:
-            taken = right.values.take(pa.array(rights, mask=rights < 0) if keep_left else rights)
+            taken = right.values.take(buffers.of_numbers(rights, present=rights >= 0 if keep_left else None))
             yield _paired(lefts.keys, lefts.values, taken)
             space.tick()
     if keep_right and len(rows := np.flatnonzero(~is_matched[codes])):

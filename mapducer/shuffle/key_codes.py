@@ -3,11 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from mapducer.shuffle.hashing import hash_keys
-from mapducer.storage import columns
-from mapducer.storage.columns import BINARY, BOOL, FLOAT, INT, NULL, STRING, Column, Indices
+from mapducer.storage import buffers, columns
+from mapducer.storage.columns import BINARY, INT, NULL, STRING, Column, Indices
+
+_SLOTS_PER_ROW = 4  # a table with a slot for each possible key beats hashing while it is no emptier than this
+_SLOTS_PER_LOOKED_UP_KEY, _MOST_SLOTS = 256, 1 << 22  # an index is used many times, so it may be emptier
 
 
 class Coded(NamedTuple):
@@ -16,24 +18,83 @@ class Coded(NamedTuple):
 
 
 def code_keys(keys: Column) -> Coded:
-    if columns.is_dense(keys, STRING, BINARY, INT):
+    if columns.is_dense(keys, STRING, BINARY):
         encoded = keys.dictionary_encode()
-        return Coded(encoded.indices.to_numpy(), encoded.dictionary)
-    codes = _codes(keys)
-    # Codes are given in order of appearance, so a key first appears where the running maximum rises.
-    firsts = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
-    return Coded(codes, keys.take(firsts))
+        return Coded(buffers.numbers(encoded.indices), encoded.dictionary)
+    labels, limit = _labels(keys)
+    if limit > _SLOTS_PER_ROW * len(keys):
+        codes = _hashed(buffers.of_numbers(labels))[0]
+        # Codes are given in order of appearance, so a key first appears where the running maximum rises.
+        firsts = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+    else:
+        rows = np.arange(len(keys), dtype=np.int32)
+        table = np.full(limit, len(keys), np.int32)
+        np.minimum.at(table, labels, rows)
+        firsts = np.sort(table[table < len(keys)])
+        table[labels.take(firsts)] = rows[: len(firsts)]
+        codes = table.take(labels)
+    return Coded(codes, keys if len(firsts) == len(keys) else buffers.take(keys, firsts))
+
+
+def _labels(keys: Column) -> tuple[Indices, int]:
+    """For each key a number that only its equals share, and a limit that all of them are below."""
+    if keys.type == NULL or not len(keys):
+        return np.zeros(len(keys), np.int64), 1
+    if columns.is_tuples(keys):
+        labels, limit = _labels(keys.field(0))
+        for field in keys.flatten()[1:]:
+            more, radix = _labels(field)
+            if limit * radix >= 2**63:
+                (labels, limit), (more, radix) = _hashed(buffers.of_numbers(labels)), _hashed(buffers.of_numbers(more))
+            labels, limit = labels.astype(np.int64, copy=False) * radix + more, limit * radix
+        return labels, limit
+    if (numbers := columns.as_numbers(keys)) is not None:
+        if numbers.dtype.kind == "f":
+            return _hashed(buffers.of_numbers(numbers.astype(float) + 0.0))  # -0.0 becomes 0.0
+        least, most = int(numbers.min()), int(numbers.max())
+        if most - least < 2**63 and most < 2**63:
+            return np.subtract(numbers, least, dtype=np.int64, casting="unsafe"), most - least + 1
+        return _hashed(buffers.of_numbers(numbers))
+    if keys.type in (STRING, BINARY):
+        return _hashed(keys)
+    if 0 < keys.null_count < len(keys) and keys.type != columns.PICKLED:
+        present, limit = _hashed(buffers.of_numbers(_labels(keys.drop_null())[0]))
+        labels = np.full(len(keys), limit)
+        labels[~columns.nulls(keys)] = present
+        return labels, limit + 1
+    seen: dict[object, int] = {}
+    try:
+        return np.array([seen.setdefault(key, len(seen)) for key in columns.decode(keys)], np.int64), len(seen)
+    except TypeError:
+        hash_keys(keys)  # its refusal names the key and the fix
+        raise
+
+
+def _hashed(array: Column) -> tuple[Indices, int]:
+    encoded = array.dictionary_encode(null_encoding="encode")
+    return buffers.numbers(encoded.indices), len(encoded.dictionary)
 
 
 class KeyIndex:
     """Finds keys among some distinct ones."""
 
     def __init__(self, distinct: Column) -> None:
-        self._distinct = distinct
+        self._distinct = distinct = columns.widened(distinct)
+        self._table: Indices | None = None
+        if columns.is_dense(distinct, INT) and len(distinct):
+            ints = buffers.numbers(distinct)
+            self._least = int(ints.min())
+            slots = int(ints.max()) - self._least + 1
+            if slots <= max(_SLOTS_PER_ROW * len(ints), min(_SLOTS_PER_LOOKED_UP_KEY * len(ints), _MOST_SLOTS)):
+                self._table = np.full(slots + 1, -1, np.int32)  # the last slot is for keys out of range
+                self._table[ints - self._least] = np.arange(len(ints))
 
     def find(self, keys: Column) -> Indices:
         """Each key's place among the distinct ones, or -1."""
-        count = len(self._distinct)
+        keys, count = columns.widened(keys), len(self._distinct)
+        if self._table is not None and columns.is_dense(keys, INT):
+            slots = (buffers.numbers(keys) - self._least).view(np.uint64)
+            return self._table.take(np.minimum(slots, len(self._table) - 1, out=slots).view(np.int64))
         codes = code_keys(columns.concat([self._distinct, keys])).codes[count:]
         return np.where(codes < count, codes, -1)
 
@@ -41,26 +102,6 @@ class KeyIndex:
 def equal_to(key: Column, keys: Column) -> Indices:
     """Which rows equal the one key in `key`."""
     if key.type == keys.type and all(columns.is_dense(side, STRING, BINARY, INT) for side in (key, keys)):
-        return columns.compute("equal", keys, key[0]).to_numpy(zero_copy_only=False)  # type: ignore[no-any-return]
-    return _codes(columns.concat([key, keys]))[1:] == 0  # type: ignore[no-any-return]
-
-
-def _codes(keys: Column) -> Indices:
-    if columns.is_dense(keys, FLOAT):
-        keys = pa.array(keys.to_numpy() + 0.0)  # -0.0 becomes 0.0
-    elif columns.is_tuples(keys):
-        first, *rest = keys.flatten()
-        codes = _codes(first)
-        for field in rest:
-            codes = _codes(pa.array(codes.astype(np.int64) << 32 | _codes(field)))
-        return codes
-    elif keys.type == NULL:
-        return np.zeros(len(keys), np.int32)
-    elif keys.type not in (STRING, BINARY, INT, BOOL):
-        seen: dict[object, int] = {}
-        try:
-            return np.array([seen.setdefault(key, len(seen)) for key in columns.decode(keys)], np.int32)
-        except TypeError:
-            hash_keys(keys)  # its refusal names the key and the fix
-            raise
-    return keys.dictionary_encode(null_encoding="encode").indices.to_numpy()  # type: ignore[no-any-return]
+        return buffers.numbers(columns.compute("equal", keys, key[0]))
+    labels = _labels(columns.concat([key, keys]))[0]
+    return labels[1:] == labels[0]  # type: ignore[no-any-return]

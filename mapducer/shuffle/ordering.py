@@ -7,10 +7,11 @@ import numpy as np
 
 from mapducer.base.errors import UsageError, brief
 from mapducer.shuffle.hashing import Words
-from mapducer.storage import columns
-from mapducer.storage.columns import BINARY, BOOL, FLOAT, INT, STRING, Column, Indices
+from mapducer.storage import buffers, columns
+from mapducer.storage.columns import BINARY, STRING, Column, Indices
 
 _FEW_TIES = 200  # below this a comparison sort beats another radix pass
+_CELLS = 4096
 _MOST_PASSES = 16
 _LONGEST_SKIP = 256
 _SAMPLED_PAIRS = 32
@@ -19,12 +20,14 @@ _SAMPLED_PAIRS = 32
 def order(keys: Column) -> Indices:
     if columns.is_dense(keys, STRING, BINARY):  # UTF-8 bytes sort as their code points do
         return _order_text(keys)
-    if columns.is_dense(keys, INT, FLOAT, BOOL):
-        return _order_numbers(keys.to_numpy(zero_copy_only=False))
+    if (numbers := columns.as_numbers(keys)) is not None:
+        return _order_numbers(numbers)
     if _is_typed(keys):
+        if (numbers := _packed(keys)) is not None:
+            return _order_numbers(numbers)
         rows = np.arange(len(keys))
         for field in reversed(keys.flatten()):
-            rows = rows[order(field.take(rows))]
+            rows = rows[order(buffers.take(field, rows))]
         return rows
     objects = columns.decode(keys)
     try:
@@ -37,7 +40,24 @@ def order(keys: Column) -> Indices:
 def _is_typed(keys: Column) -> bool:
     if columns.is_tuples(keys):
         return all(map(_is_typed, keys.flatten()))
-    return columns.is_dense(keys, STRING, BINARY, INT, FLOAT, BOOL)
+    return columns.is_dense(keys, STRING, BINARY) or columns.as_numbers(keys) is not None
+
+
+def _packed(keys: Column) -> Indices | None:
+    """For tuples of whole numbers, one number that compares as each tuple does, if it fits in 63 bits."""
+    if not columns.is_tuples(keys) or not len(keys):
+        return None
+    packed, limit = np.zeros(len(keys), np.int64), 1
+    for numbers in map(columns.as_numbers, keys.flatten()):
+        if numbers is None or numbers.dtype.kind != "i":
+            return None
+        least = int(numbers.min())
+        radix = int(numbers.max()) - least + 1
+        if (limit := limit * radix) >= 2**63:
+            return None
+        packed *= radix
+        packed += np.subtract(numbers, least, dtype=np.int64)
+    return packed
 
 
 def _compare(left: Any, right: Any) -> int:
@@ -52,36 +72,65 @@ def _compare(left: Any, right: Any) -> int:
 def _order_numbers(numbers: Indices) -> Indices:
     row_bits = len(numbers).bit_length()
     if numbers.dtype.kind == "i" and len(numbers) and int(numbers.max()) - int(numbers.min()) < 1 << 63 - row_bits:
-        packed = (numbers - numbers.min()) << row_bits | np.arange(len(numbers))
+        packed = np.subtract(numbers, numbers.min(), dtype=np.int64)
+        packed <<= row_bits
+        packed |= np.arange(len(numbers))
         packed.sort()
-        return packed & (1 << row_bits) - 1  # type: ignore[no-any-return]
-    return np.argsort(numbers, kind="stable")
+        packed &= (1 << row_bits) - 1
+        return packed  # type: ignore[no-any-return]
+    if len(numbers) < _FEW_TIES or numbers.itemsize <= 2 or np.isnan(numbers).any():
+        return np.argsort(numbers, kind="stable")
+    # The unstable sort is several times quicker, so use it to rank the numbers, and then put ties in order.
+    rows = np.argsort(numbers)
+    ordered = numbers[rows]
+    packed = np.append(0, np.cumsum(ordered[1:] != ordered[:-1])) << row_bits | rows
+    packed.sort()
+    return packed & (1 << row_bits) - 1  # type: ignore[no-any-return]
 
 
 def splitters(sample: Column, count: int) -> Column:
     """Up to `count` - 1 distinct keys, ascending, that cut the sample evenly."""
     if not len(sample):
         return sample
-    picked = sample.take(order(sample)[sorted({at * len(sample) // count for at in range(1, count)})])
+    picked = buffers.take(sample, order(sample)[sorted({at * len(sample) // count for at in range(1, count)})])
     keys = columns.decode(picked)
-    return picked.take(np.array([at for at in range(len(keys)) if not at or keys[at - 1] < keys[at]], np.intp))
+    return buffers.take(picked, [at for at in range(len(keys)) if not at or keys[at - 1] < keys[at]])
 
 
 def locate(keys: Column, cuts: Column) -> Indices:
     """For each key, 2i if it lies just below `cuts[i]` and 2i + 1 if it equals it."""
     if not len(cuts):
         return np.zeros(len(keys), np.intp)
-    if keys.type == cuts.type and columns.is_dense(keys, INT, FLOAT) and not cuts.null_count:
-        numbers, bounds = keys.to_numpy(), cuts.to_numpy()
-        return np.searchsorted(bounds, numbers, "left") + np.searchsorted(bounds, numbers, "right")  # type: ignore[no-any-return]
-    # A stable sort leaves a key equal to a cut between that cut's two copies.
     together = columns.concat([cuts, keys, cuts])
+    if (numbers := columns.as_numbers(together)) is not None or (numbers := _packed(together)) is not None:
+        return _locate_numbers(numbers[len(cuts) : -len(cuts)], numbers[: len(cuts)])
+    # A stable sort leaves a key equal to a cut between that cut's two copies.
     is_cut = np.ones(len(together), bool)
     is_cut[len(cuts) : -len(cuts)] = False
     rows = _order_text(together, is_cut) if columns.is_dense(together, STRING, BINARY) else order(together)
     places = np.empty(len(together), np.intp)
     places[rows] = np.cumsum(is_cut[rows])
     return places[len(cuts) : -len(cuts)]
+
+
+def _locate_numbers(numbers: Indices, cuts: Indices) -> Indices:
+    least, most = cuts[0].item(), cuts[-1].item()
+    if cuts.dtype.kind != "i" or len(numbers) < 4 * _CELLS or not -(2**60) < least <= most < 2**60:
+        below = np.searchsorted(cuts, numbers)
+        return 2 * below + (cuts.take(below, mode="clip") == numbers)  # type: ignore[no-any-return]
+    # A binary search mispredicts at every step. Most keys fall in a cell with no cut, and a table has its answer.
+    shift = ((most - least) // _CELLS).bit_length()
+    cells = np.clip(numbers.astype(np.int64, copy=False), least - 1, most + 1)
+    cells -= least - 1
+    cells >>= shift
+    starts = (np.arange(_CELLS + 3) << shift) + (least - 1)
+    table = np.searchsorted(cuts, starts) + np.searchsorted(cuts, starts, "right")
+    if shift:
+        table[(cuts.astype(np.int64) - (least - 1)) >> shift] = -1
+    places = table.take(cells)
+    unsure = np.flatnonzero(places < 0)
+    places[unsure] = np.searchsorted(cuts, numbers[unsure]) + np.searchsorted(cuts, numbers[unsure], "right")
+    return places
 
 
 def _order_text(keys: Column, landmarks: Indices | None = None) -> Indices:
@@ -124,7 +173,7 @@ def _order_text(keys: Column, landmarks: Indices | None = None) -> Indices:
         places, rows, moves = places[kept], rows[kept], moves[kept]
         starts, left = starts[moves] + step, left[moves] - step
     if len(rows):
-        result[places] = rows[columns.compute("array_sort_indices", keys.take(rows)).to_numpy()]
+        result[places] = rows[buffers.numbers(columns.compute("array_sort_indices", buffers.take(keys, rows)))]
     return result
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from mapducer.base.units import MIB
 from mapducer.shuffle import ordering
 from mapducer.shuffle.hashing import mix, spread
-from mapducer.storage import columns
+from mapducer.storage import buffers, columns
 from mapducer.storage.columns import Column
 from mapducer.storage.pairs import Pairs, rechunk
 from mapducer.storage.spool import Pile
@@ -48,12 +48,12 @@ def sorted_pairs(space: Workspace, pile: Pile, descending: bool = False, consume
 
 
 def _sort_in_memory(space: Workspace, pile: Pile, descending: bool) -> Iterator[Pairs]:
-    if not pile.entries:
+    if not pile.rows:
         return
     pairs = Pairs.concat(pile)
     if descending:
         backwards = np.arange(len(pairs))[::-1]
-        rows = backwards[ordering.order(pairs.keys.take(backwards))[::-1]]
+        rows = backwards[ordering.order(buffers.take(pairs.keys, backwards))[::-1]]
     else:
         rows = ordering.order(pairs.keys)
     for run in np.array_split(rows, min(len(rows), 1 + pairs.nbytes // MIB)):
@@ -63,10 +63,10 @@ def _sort_in_memory(space: Workspace, pile: Pile, descending: bool) -> Iterator[
 
 def sample_keys(pile: Pile, count: int) -> Column:
     """About `count` keys, drawn evenly and the same each time."""
-    entries = sorted(pile.entries)[:: 1 + len(pile.entries) // _SAMPLED_BLOCKS]
-    rows = sum(entry.rows for entry in entries)
     samples = []
-    for entry in entries:
-        draws = mix(np.arange(-(-count * entry.rows // rows), dtype=np.uint64) + np.uint64(hash(entry.tag) % 2**62))
-        samples.append(pile.read(entry).keys.take(sorted(set(spread(draws, entry.rows).tolist()))))
+    for place, pairs in enumerate(pile.sample(_SAMPLED_BLOCKS)):
+        # If blocks are passed over, each one that is read stands for them too.
+        wanted = -(-count * len(pairs) // min(pile.rows, _SAMPLED_BLOCKS * len(pairs)))
+        draws = mix(np.arange(wanted, dtype=np.uint64) + np.uint64(place << 32))
+        samples.append(buffers.take(pairs.keys, sorted(set(spread(draws, len(pairs)).tolist()))))
     return columns.concat(samples or [columns.encode([])])

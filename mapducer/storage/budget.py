@@ -38,6 +38,11 @@ class Budget:
         return _between(_between(32 * KIB, 2 * self.total, 20 * MIB), self.total // 6, 128 * MIB)
 
     @property
+    def objects(self) -> int:
+        """One key's values as Python objects, while a bucket is in memory."""
+        return max(self.total // 2, 32 * MIB)
+
+    @property
     def window(self) -> int:
         """Records combined at a time on the map side."""
         return self.bucket // 4

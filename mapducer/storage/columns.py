@@ -20,12 +20,13 @@ any type may be null, which is None. Code that has no quick way for a type decod
 import datetime
 import math
 import pickle
+import struct
 from collections.abc import Sequence
 from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache
-from itertools import chain, pairwise, repeat
-from operator import attrgetter, countOf, itemgetter
+from itertools import chain, compress, pairwise, repeat
+from operator import attrgetter, countOf, is_not, itemgetter
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -34,6 +35,7 @@ import pyarrow as pa
 from mapducer.base.errors import UsageError
 from mapducer.base.pickling import pickled
 from mapducer.base.units import GIB
+from mapducer.storage import buffers
 
 Column: TypeAlias = Any  # a pyarrow.Array laid out as above
 Indices: TypeAlias = np.ndarray[Any, Any]
@@ -48,10 +50,13 @@ STRING, BINARY, INT, FLOAT, BOOL, NULL = (
     pa.null(),
 )
 DATE, DATETIME = pa.date32(), pa.timestamp("us")
-_SCALARS = {str: STRING, bytes: BINARY, int: INT, float: FLOAT, bool: BOOL, type(None): NULL, datetime.date: DATE}
-IMMUTABLE = frozenset([*_SCALARS, datetime.datetime, datetime.timedelta, Decimal])
+EPOCH_DAY = datetime.date(1970, 1, 1).toordinal()
+_FORMATS = {int: "q", float: "d", bool: "?"}
+IMMUTABLE = frozenset(
+    [*_FORMATS, str, bytes, type(None), datetime.date, datetime.datetime, datetime.timedelta, Decimal]
+)
 _DEEPEST = 12  # Arrow cannot store types nested past 64 levels, and deep ones are quicker pickled
-_WIDEST_ROW = 32  # wider tuples and dicts are quicker pickled
+WIDEST_ROW = 32  # wider tuples and dicts are quicker pickled
 _ARRAY = np.ndarray
 _only_immutable = IMMUTABLE.issuperset
 
@@ -76,7 +81,7 @@ def snapshot(value: Any, depth: int = 0) -> Any:
                 break
         else:
             return value
-        if len(value) <= _WIDEST_ROW:
+        if len(value) <= WIDEST_ROW:
             copy = []
             for item in value:
                 copy.append(item if type(item) in IMMUTABLE else snapshot(item, depth + 1))
@@ -104,33 +109,53 @@ def encode(values: Sequence[Any], kind: type | None = None, depth: int = 0) -> C
         kind = type(values[0])
         if countOf(map(type, values), kind) < len(values):
             kinds = set(map(type, values)) - {type(None)}
-            kind = kinds.pop() if len(kinds) == 1 and kinds <= IMMUTABLE else object
+            return _with_nones(values) if len(kinds) == 1 and kinds <= IMMUTABLE else _each_pickled(values)
     try:
         column = _typed(values, kind, depth + 1) if depth < _DEEPEST else None
-    except (OverflowError, UnicodeError, pa.ArrowCapacityError):  # a big int, a lone surrogate, 2 GiB
+    except (OverflowError, UnicodeError, struct.error):  # 2 GiB, a lone surrogate, a big int
         column = None
     return column if isinstance(column, pa.Array) else _each_pickled(values)
 
 
+def _with_nones(values: Sequence[Any]) -> Column:
+    present = buffers.packed("?", list(map(is_not, values, repeat(None))))
+    column = encode(list(compress(values, present.tolist())))
+    if column.type == PICKLED:
+        return _each_pickled(values)
+    return column.take(buffers.of_numbers(present.cumsum() - present, present=present))
+
+
 def _each_pickled(values: Sequence[Any]) -> Column:
-    return pa.array([value if type(value) is Pickled else pickled(_thaw(value)) for value in values], PICKLED)
+    return buffers.of_bytes([value if type(value) is Pickled else pickled(_thaw(value)) for value in values], PICKLED)
+
+
+def _scalars(values: Sequence[Any], kind: type) -> Column | None:
+    # Jobs that count yield one value over and over.
+    if len(values) > 1 and values[0] is values[-1] and kind in (str, int) and values.count(values[0]) == len(values):
+        return pa.repeat(encode(values[:1])[0], len(values))
+    if kind is str:
+        return buffers.of_strings(values)
+    if kind is bytes:
+        return buffers.of_bytes(values, BINARY)
+    if kind in _FORMATS:
+        return buffers.of_numbers(buffers.packed(_FORMATS[kind], values))
+    if kind is datetime.date:
+        return buffers.of_numbers(buffers.packed("i", list(map(datetime.date.toordinal, values))) - EPOCH_DAY, DATE)
+    if kind is datetime.datetime and all(value.tzinfo is None and not value.fold for value in values):
+        return pa.array(values, DATETIME)
+    return pa.nulls(len(values)) if kind is type(None) else None
 
 
 def _typed(values: Sequence[Any], kind: type, depth: int) -> Column | None:
     first = values[0]
-    if kind in _SCALARS:
-        # Jobs that count yield one value over and over.
-        if first is values[-1] and kind in (str, int) and values.count(first) == len(values):
-            return pa.repeat(pa.scalar(first, _SCALARS[kind]), len(values))
-        return pa.array(values, _SCALARS[kind])
-    if kind is datetime.datetime and all(value is None or not (value.tzinfo or value.fold) for value in values):
-        return pa.array(values, DATETIME)
-    if kind is tuple and 0 < len(first) <= _WIDEST_ROW and _all_are(map(len, values), len(first), values):
+    if kind in IMMUTABLE:
+        return _scalars(values, kind)
+    if kind is tuple and 0 < len(first) <= WIDEST_ROW and _all_are(map(len, values), len(first), values):
         return tuples([encode(list(map(itemgetter(at), values)), None, depth) for at in range(len(first))])
     if kind is list:
-        ends = np.cumsum([0, *map(len, values)], dtype=np.int32)
+        ends = buffers.of_numbers(np.cumsum([0, *map(len, values)], dtype=np.int32))
         return pa.ListArray.from_arrays(ends, encode(list(chain.from_iterable(values)), None, depth))
-    if kind is dict and 0 < len(first) <= _WIDEST_ROW and _all_are(map(tuple, values), tuple(first), values):
+    if kind is dict and 0 < len(first) <= WIDEST_ROW and _all_are(map(tuple, values), tuple(first), values):
         if all(type(name) is str and name.isprintable() for name in first):
             fields = [encode(list(map(itemgetter(name), values)), None, depth) for name in first]
             return pa.StructArray.from_arrays(fields, [f".{name}" for name in first])
@@ -175,16 +200,16 @@ def decode(column: Column) -> list[Any]:
     """The objects that a column holds."""
     kind = column.type
     if kind in (STRING, BINARY, BOOL):
-        return column.to_numpy(zero_copy_only=False).tolist()  # type: ignore[no-any-return]
+        return column.to_pylist()  # type: ignore[no-any-return]
     if column.null_count:
         if column.null_count == len(column):
             return [None] * len(column)
         present = iter(decode(column.drop_null()))
         return [None if missing else next(present) for missing in nulls(column).tolist()]
     if kind == PICKLED:
-        return list(map(pickle.loads, column.to_numpy(zero_copy_only=False).tolist()))
+        return list(map(pickle.loads, column.to_pylist()))
     if pa.types.is_integer(kind) or pa.types.is_floating(kind):
-        return column.to_numpy().tolist()  # type: ignore[no-any-return]
+        return buffers.numbers(column).tolist()  # type: ignore[no-any-return]
     if pa.types.is_temporal(kind):
         return _decode_times(column)
     if pa.types.is_struct(kind):
@@ -203,13 +228,13 @@ def _decode_times(column: Column) -> list[Any]:
     kind = column.type
     if getattr(kind, "unit", None) == "ns":
         micro = pa.timestamp("us", kind.tz) if pa.types.is_timestamp(kind) else pa.duration("us")
-        ticks = column.view(INT).to_numpy()
-        objects = decode(pa.array(ticks // 1000).view(pa.time64("us") if pa.types.is_time(kind) else micro))
+        ticks = buffers.numbers(column)
+        exact = decode(buffers.of_numbers(ticks // 1000, pa.time64("us") if pa.types.is_time(kind) else micro))
         for row in np.flatnonzero(ticks % 1000).tolist():  # Python's own types cannot hold nanoseconds
-            objects[row] = (np.datetime64 if pa.types.is_timestamp(kind) else np.timedelta64)(int(ticks[row]), "ns")
-        return objects
+            exact[row] = (np.datetime64 if pa.types.is_timestamp(kind) else np.timedelta64)(int(ticks[row]), "ns")
+        return exact
     if kind == DATE or (pa.types.is_timestamp(kind) and not kind.tz):
-        objects = column.to_numpy(zero_copy_only=False).tolist()
+        objects: list[Any] = buffers.numbers(column).astype(f"M8[{getattr(kind, 'unit', 'D')}]").tolist()
         if not countOf(map(type, objects), int):  # numpy gives an int for a year that Python lacks
             return objects
     return column.to_pylist()  # type: ignore[no-any-return]
@@ -220,7 +245,7 @@ def items_of(column: Column) -> tuple[Column, Indices]:
     if pa.types.is_fixed_size_list(column.type):
         bounds = np.arange(column.offset, column.offset + len(column) + 1) * column.type.list_size
     else:
-        bounds = column.offsets.to_numpy() if len(column) else np.zeros(1, np.int32)
+        bounds = buffers.numbers(column.offsets) if len(column) else np.zeros(1, np.int32)
     return column.values[bounds[0] : bounds[-1]], bounds - bounds[0]
 
 
@@ -255,6 +280,22 @@ def widened(column: Column) -> Column:
         with suppress(pa.ArrowInvalid):  # a uint64 past int64
             return column.cast(INT)
     return column
+
+
+def as_numbers(column: Column) -> Indices | None:
+    """Numbers that compare as the column's rows do, if there are such and no row is None.
+
+    Times give their ticks, and decimals their digits without the point.
+    """
+    kind = column.type
+    if column.null_count or kind == NULL:
+        return None
+    if pa.types.is_decimal(kind):
+        words = np.frombuffer(column.buffers()[1] or b"", f"i{min(8, kind.byte_width)}")
+        width = max(1, kind.byte_width // 8)
+        words = words[column.offset * width :][: len(column) * width].reshape(-1, width)
+        return words[:, 0] if (words[:, 1:] == words[:, :1] >> 63).all() else None
+    return buffers.numbers(column) if pa.types.is_primitive(kind) else None
 
 
 def concat(columns: Sequence[Column]) -> Column:
@@ -293,6 +334,12 @@ def text_of(column: Column) -> tuple[np.ndarray[Any, Any], Indices]:
     return np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]], bounds - bounds[0]
 
 
+def text_size(column: Column) -> int:
+    """The bytes in a string or binary column's values."""
+    bounds = np.frombuffer(column.buffers()[1], np.int32, len(column) + 1, column.offset * 4)
+    return int(bounds[-1] - bounds[0])
+
+
 def compute(function: str, *arguments: Any) -> Any:
     """Call an Arrow kernel. Importing them takes 40 ms, so it waits until one is needed."""
     import pyarrow.compute
@@ -304,7 +351,7 @@ def excerpts(data: Any, starts: Indices, ends: Indices, order: Indices | None = 
     """A binary column of ranges of `data`, which rise and do not overlap, taken in `order`."""
     bounds = np.empty(2 * len(starts), np.int32)
     bounds[::2], bounds[1::2] = starts, ends
-    return cut_up(data, bounds).take(2 * (np.arange(len(starts)) if order is None else order))
+    return buffers.take(cut_up(data, bounds), 2 * (np.arange(len(starts)) if order is None else order))
 
 
 def cut_up(data: Any, bounds: Indices) -> Column:
@@ -320,12 +367,12 @@ def without(column: Column, text: bytes) -> Column:
 
 def nulls(column: Column) -> Indices:
     """Which rows Arrow marks as missing."""
-    return column.is_null().to_numpy(zero_copy_only=False)  # type: ignore[no-any-return]
+    return buffers.numbers(column.is_null())
 
 
 def nones(column: Column) -> Indices:
     """Which rows are None."""
     if column.type != PICKLED:
         return nulls(column)
-    marks = compute("equal", column, pa.scalar(pickled(None), PICKLED)).fill_null(True)
-    return marks.to_numpy(zero_copy_only=False)  # type: ignore[no-any-return]
+    marks = compute("equal", column, _each_pickled([None])[0])
+    return buffers.numbers(marks) | nulls(marks)  # type: ignore[no-any-return]

@@ -1,4 +1,4 @@
-"""From the pairs that user code yields to columns, a few thousand at a time."""
+"""From the records that user code yields to columns, a run at a time."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -6,18 +6,22 @@ from itertools import islice
 from typing import Any
 
 from mapducer.base.errors import UsageError, brief
+from mapducer.storage import shapes, weights
 from mapducer.storage.batches import Batch
-from mapducer.storage.columns import IMMUTABLE, Column, encode, snapshot
-from mapducer.storage.pairs import RUN_BYTES, RUN_ROWS, Pairs, not_a_pair
+from mapducer.storage.columns import Column
+from mapducer.storage.pairs import Pairs, not_a_pair
+from mapducer.storage.weights import RUN_BYTES, RUN_ROWS
 
+_FIRST_RUN = 16
 _MOST_SECONDS = 0.05
+_RUNS_PER_SHAPE = 64  # then it is learned afresh, so that one odd record does not slow all the rest
 
 
 class Pace:
     """How many records to take next: few at first, then as many as fit in a megabyte and a moment."""
 
-    def __init__(self) -> None:
-        self.count = 16
+    def __init__(self, count: int = _FIRST_RUN) -> None:
+        self.count = count
         self._started = time.monotonic()
 
     def took(self, nbytes: int) -> None:
@@ -28,71 +32,52 @@ class Pace:
 
 
 def drain(items: Iterable[Any], between_batches: Callable[[], None]) -> Iterator[Pairs]:
-    """Each value is kept as it was when yielded, whatever the generator does to it afterwards."""
-    items = iter(items)
-    pace = Pace()
-    while True:
-        keys, values, kind, batch = _take(items, pace.count)
-        ended = batch is None and len(keys) < pace.count
-        if keys:
-            pairs = Pairs(encode(keys), encode(values, kind))
-            del keys, values
-            pace.took(pairs.nbytes)
-            yield pairs
-        if batch is not None:
-            yield batch.to_pairs()
-        between_batches()
-        if ended:
-            return
+    """Pairs and Batches as Pairs. Each value is kept as it was when yielded, whatever happens to it afterwards."""
+    return _runs(iter(items), between_batches, Pace(), of_pairs=True)
 
 
-def _take(items: Iterator[Any], count: int) -> tuple[list[Any], list[Any], type | None, Batch | None]:
-    """Up to `count` pairs, the type of the values if they have one immutable type, and a Batch if one came."""
-    # The engine's only loop over single records: every test in it costs.
-    keys: list[Any] = []
-    values: list[Any] = []
-    usual: type | None = None
-    surprises = 0
-    batch = None
-    type_of, pair_type = type, tuple
-    for item in islice(items, count):
-        if type_of(item) is not pair_type:
-            if isinstance(item, Batch):
-                batch = item
-                break
-            if not isinstance(item, tuple | list):
-                raise not_a_pair(item)
-        try:
-            key, value = item
-        except ValueError:
-            raise not_a_pair(item) from None
-        if type_of(value) is not usual:
-            surprises += 1
-            if type_of(value) in IMMUTABLE:
-                usual = type_of(value)
-            else:
-                value = snapshot(value)
-        keys.append(key)
-        values.append(value)
-    return keys, values, usual if surprises == 1 else None, batch
+def encoded(records: Iterable[Any], between_batches: Callable[[], None], count: int = _FIRST_RUN) -> Iterator[Column]:
+    """The same for records of any shape. The first run has up to `count` of them."""
+    return _runs(iter(records), between_batches, Pace(count), of_pairs=False)
 
 
-def encoded(records: Iterable[Any], between_batches: Callable[[], None]) -> Iterator[Column]:
-    """Records of any shape as columns. Each is kept as it was when yielded."""
-    records = iter(records)
-    pace = Pace()
-    while True:
-        count = pace.count
-        taken = [record if type(record) in IMMUTABLE else snapshot(record) for record in islice(records, count)]
-        ended = len(taken) < count
-        if taken:
-            column = encode(taken)
-            del taken
+def _runs(records: Iterator[Any], between_batches: Callable[[], None], pace: Pace, of_pairs: bool) -> Iterator[Any]:
+    shape, age = None, 0
+    waiting: list[Any] | None = []  # holds the record that did not fit the last loop, and is None at the end
+    while waiting is not None and (waiting := waiting or list(islice(records, 1))):
+        if of_pairs and isinstance(waiting[0], Batch):
+            yield waiting.pop().to_pairs()
+        else:
+            own = _shape_of_pair(waiting[0]) if of_pairs else shapes.shape_of(waiting[0])
+            shape = shapes.either(shape, own) if shape and age % _RUNS_PER_SHAPE else own
+            column, waiting = _take(shape, of_pairs, waiting, records, pace.count)
+            age += 1
             pace.took(column.nbytes)
-            yield column
+            yield Pairs.of_records(column) if of_pairs else column
+            del column
         between_batches()
-        if ended:
-            return
+    between_batches()
+
+
+def _take(
+    shape: shapes.Shape, of_pairs: bool, first: list[Any], rest: Iterator[Any], count: int
+) -> tuple[Column, list[Any] | None]:
+    """Up to `count` records of one shape, and what is then waiting."""
+    loop = shapes.loop_for(shape, of_pairs)
+    lists: list[list[Any]] = [[] for _ in range(loop.width)]
+    size, misfits = loop.run([first.pop()], *lists)
+    if size <= RUN_BYTES:
+        size, misfits = loop.run(islice(rest, count - 1), *lists)
+    if size > RUN_BYTES:
+        weights.refuse_huge(sum(weights.size_of(values[-1]) for values in lists))
+    has_ended = not misfits and size <= RUN_BYTES and len(lists[0]) < count
+    return shapes.column_of(shape, iter(lists)), None if has_ended else misfits
+
+
+def _shape_of_pair(item: Any) -> shapes.Shape:
+    if not isinstance(item, tuple | list) or len(item) != 2:
+        raise not_a_pair(item)
+    return shapes.shape_of(tuple(item))
 
 
 def pairs_from(returned: Any) -> Iterable[Any]:

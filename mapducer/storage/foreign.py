@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from mapducer.base.errors import UsageError, brief
-from mapducer.storage import columns
+from mapducer.storage import buffers, columns
 from mapducer.storage.columns import BINARY, NULL, PICKLED, STRING, Column
 
 _types = pa.types
@@ -26,7 +26,7 @@ def to_column(source: Any, rows: int = 1) -> Column:
     """A column that shares no memory with `source`, which its maker may go on to change."""
     if is_scalar(source):
         single = columns.encode([source.item() if isinstance(source, np.generic) else source])
-        return single.take(np.zeros(rows, np.int8))
+        return buffers.take(single, np.zeros(rows, np.int8))
     if isinstance(source, tuple):
         fields = [to_column(field) for field in source]
         if len(set(map(len, fields))) != 1:
@@ -55,7 +55,9 @@ def _from_numpy(source: np.ndarray[Any, Any]) -> Column:
     if source.ndim > 1 and source.size and source.dtype.kind in "biufc":
         return _from_objects(list(source)) if hasattr(source, "mask") else columns.arrays(source.copy())
     if source.ndim == 1 and (source.dtype.kind == "b" or _is_arrow_number(source.dtype)):
-        return columns.widened(pa.array(source.copy()))
+        return columns.widened(
+            pa.array(source.copy()) if hasattr(source, "mask") else buffers.of_numbers(source.copy())
+        )
     if source.ndim == 1 and source.dtype.kind in "SU":
         # Arrow would cut a string at its first NUL, where numpy only drops trailing ones.
         column = pa.chunked_array([pa.array(source)])
@@ -124,7 +126,7 @@ def _with_items(lists: Any, convert: Callable[[Any], Any]) -> Any:
     items, bounds = columns.items_of(lists)
     if _types.is_fixed_size_list(lists.type) and lists.type.list_size:
         return pa.FixedSizeListArray.from_arrays(convert(items), lists.type.list_size, mask=_mask(lists))
-    offsets = pa.array(bounds, pa.int32())
+    offsets = buffers.of_numbers(bounds).cast(pa.int32())
     if _types.is_map(lists.type):
         return pa.MapArray.from_arrays(offsets, *map(convert, items.flatten()), mask=_mask(lists))
     return pa.ListArray.from_arrays(offsets, convert(items), mask=_mask(lists))
@@ -174,6 +176,8 @@ def _objects_to_arrow(objects: list[Any], name: str) -> Any:
     for value in present if len(set(map(type, present))) > 1 or isinstance(present[0], datetime.datetime) else ():
         if _family(value) != family:
             raise _no_arrow_form(name, f"both {brief(present[0])} and {brief(value)}", "Give its values one type")
+    if isinstance(present[0], set | frozenset):
+        raise _no_arrow_form(name, f"the set {brief(present[0])}", "Make it a list, as with sorted()")
     mask = pa.array([value is None for value in objects]) if len(present) < len(objects) else None
     if is_tuple := all(type(value) is tuple and 0 < len(value) == len(present[0]) for value in present):
         objects = [value and {str(at): item for at, item in enumerate(value)} for value in objects]
@@ -217,7 +221,7 @@ def _family(value: Any) -> object:
         return datetime.datetime, value.tzinfo is None
     if isinstance(value, int | float) and not isinstance(value, bool):
         return float
-    if isinstance(value, list | tuple | set | frozenset):
+    if isinstance(value, list | tuple):
         return list
     return str if isinstance(value, str) else type(value)
 

@@ -9,11 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from mapducer.base.errors import UsageError, brief
-from mapducer.storage import columns
+from mapducer.storage import buffers, columns, weights
 from mapducer.storage.columns import Column, Indices
-
-# Python objects exist only this many at a time, so they stay in the cache and cost the collector little.
-RUN_ROWS, RUN_BYTES = 4096, 1 << 20
+from mapducer.storage.weights import RUN_BYTES as RUN_BYTES
+from mapducer.storage.weights import RUN_ROWS as RUN_ROWS
 
 
 class Pairs:
@@ -51,7 +50,8 @@ class Pairs:
 
     def take(self, rows: Indices) -> "Pairs":
         unmoved = len(rows) <= len(self) < 4 * len(rows) and columns.is_constant(self.values)
-        return Pairs(self.keys.take(rows), self.values[: len(rows)] if unmoved else self.values.take(rows))
+        values = self.values[: len(rows)] if unmoved else buffers.take(self.values, rows)
+        return Pairs(buffers.take(self.keys, rows), values)
 
     def slices(self, size: int) -> Iterator["Pairs"]:
         """The same rows in runs of about `size` bytes."""
@@ -60,7 +60,8 @@ class Pairs:
 
     def runs(self) -> Iterator["Pairs"]:
         """The same rows in runs short enough to turn into Python objects."""
-        return self.slices(min(RUN_BYTES, RUN_ROWS * self.nbytes // max(1, len(self)) + 1))
+        step = weights.run_rows(len(self), weights.weight(self.keys) + weights.weight(self.values))
+        return (self[start : start + step] for start in range(0, len(self), step))
 
     def to_block(self) -> "Block":
         return next(self._blocks([0, len(self)]))

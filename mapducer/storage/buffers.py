@@ -1,0 +1,96 @@
+"""Between numpy, Python lists and Arrow by way of raw buffers.
+
+pyarrow's own `array`, `scalar` and `to_numpy` import pandas if it is installed, which would double the start of
+every job. So the paths that all jobs take use these functions.
+"""
+
+import struct
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+Numbers: TypeAlias = np.ndarray[Any, Any]
+
+_LONG_TEXT = 4096  # characters from which a string is encoded by itself
+
+
+def numbers(array: Any) -> Numbers:
+    """A read-only view of an array of numbers. Times are their ticks, and a null row holds anything."""
+    kind, data = array.type, array.buffers()[1] or b""
+    if pa.types.is_boolean(kind):
+        bits = np.unpackbits(
+            np.frombuffer(data, np.uint8)[array.offset // 8 :], count=len(array) + 7, bitorder="little"
+        )
+        return bits[array.offset % 8 :][: len(array)].view(bool)
+    dtype = _dtype(kind)
+    view = np.frombuffer(data, dtype, len(array), array.offset * dtype.itemsize if len(array) else 0)
+    view.flags.writeable = False
+    return view
+
+
+@lru_cache
+def _dtype(kind: Any) -> np.dtype[Any]:
+    letter = "f" if pa.types.is_floating(kind) else "u" if pa.types.is_unsigned_integer(kind) else "i"
+    return np.dtype(f"{letter}{kind.byte_width}")
+
+
+def of_numbers(values: Numbers, kind: Any = None, present: Numbers | None = None) -> Any:
+    """An array that shares the memory of `values`. Rows that are not `present` are null."""
+    data = _bits(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
+    validity = None if present is None else _bits(present)
+    return pa.Array.from_buffers(kind or pa.from_numpy_dtype(values.dtype), len(values), [validity, data])
+
+
+def _bits(flags: Numbers) -> Any:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+
+def packed(code: str, values: Sequence[Any]) -> Numbers:
+    """Python numbers as an array. `code` is a format of the struct module, which is the quickest at this."""
+    return np.frombuffer(struct.Struct(f"{len(values)}{code}").pack(*values), code)
+
+
+def of_bytes(values: Sequence[bytes], kind: Any) -> Any:
+    """A string, binary or large binary array."""
+    return _cut(b"".join(values), _bounds(values), kind)
+
+
+def of_strings(values: Sequence[str]) -> Any:
+    """A string array."""
+    bounds = _bounds(values)
+    if bounds[-1] > _LONG_TEXT * len(values):
+        return of_bytes(list(map(str.encode, values)), pa.string())
+    data = "".join(values).encode()
+    if len(data) > bounds[-1]:  # the bounds count characters, and some take several bytes
+        trailing = np.frombuffer(data, np.int8) < -64
+        if len(data) - bounds[-1] < len(values):
+            extras = np.flatnonzero(trailing)
+            bounds += np.searchsorted(extras - np.arange(len(extras)), bounds, "right")
+        else:
+            bounds = np.flatnonzero(~np.append(trailing, False))[bounds]
+    return _cut(data, bounds, pa.string())
+
+
+def _bounds(values: Sequence[Any]) -> Numbers:
+    bounds = np.zeros(len(values) + 1, np.int64)
+    try:
+        bounds[1:] = np.frombuffer(bytearray(map(len, values)), np.uint8)
+    except ValueError:
+        bounds[1:] = packed("q", list(map(len, values)))
+    return bounds.cumsum(out=bounds)
+
+
+def _cut(data: bytes, bounds: Numbers, kind: Any) -> Any:
+    if kind != pa.large_binary():
+        if len(data) >= 2**31:
+            raise OverflowError("an array holds under 2 GiB of text")
+        bounds = bounds.astype(np.int32)
+    return pa.Array.from_buffers(kind, len(bounds) - 1, [None, pa.py_buffer(bounds), pa.py_buffer(data)])
+
+
+def take(array: Any, rows: Numbers | Sequence[int]) -> Any:
+    """These rows of an array."""
+    return array.take(of_numbers(rows if isinstance(rows, np.ndarray) else packed("q", rows)))

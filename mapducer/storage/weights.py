@@ -1,0 +1,92 @@
+"""How big records are, as bytes and as Python objects, and so how many of them make a run.
+
+Records are objects only a run at a time, so they stay in the processor's cache and within the memory budget.
+"""
+
+import gc
+import sys
+from collections.abc import Iterator
+from operator import length_hint
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from mapducer.base.errors import UsageError
+from mapducer.base.units import GIB, KIB, MIB
+from mapducer.storage import buffers, columns
+from mapducer.storage.columns import Column
+
+RUN_ROWS, RUN_BYTES = 4096, MIB
+LARGEST_RECORD = 2 * GIB - 1  # Arrow counts an array's bytes in 32 bits
+
+_RUN_WEIGHT = 2 * MIB
+_POINTER, _NUMBER, _TEXT, _TUPLE = 8, 32, 56, 56
+_SAMPLED_ROWS, _SAMPLED_BYTES = 8, 16 * KIB
+
+
+def size_of(value: Any) -> int:
+    """About the bytes in a snapshot (see columns.py), or in an immutable value."""
+    kind = type(value)
+    if kind is tuple:
+        return sum(map(size_of, value))
+    if kind is list or kind is dict:
+        return _POINTER * len(value) + sum(map(length_hint, value.values() if kind is dict else value))
+    return value.nbytes if kind is np.ndarray else length_hint(value)
+
+
+def refuse_huge(size: int) -> None:
+    """Call with the size of a run before it is encoded, which would copy it."""
+    if size > LARGEST_RECORD:
+        raise UsageError(f"a record has {size:,} bytes, and the limit is 2 GiB. Cut it into smaller records")
+
+
+def weight(column: Column) -> int:
+    """About the memory that the column's objects would take, with a list of them."""
+    kind, rows = column.type, len(column)
+    if not rows or kind in (columns.NULL, columns.BOOL):
+        return rows * _POINTER
+    if columns.is_tuples(column):
+        return rows * _TUPLE + sum(map(weight, column.flatten()))
+    if kind == columns.PICKLED or pa.types.is_nested(kind):
+        size = column.nbytes + rows
+        count = max(1, min(_SAMPLED_ROWS, rows, _SAMPLED_BYTES * rows // size))
+        sample = buffers.take(column, (2 * np.arange(count) + 1) * rows // (2 * count))
+        return int(size * _deep_size(columns.decode(sample)) // (sample.nbytes + count))
+    if kind in (columns.STRING, columns.BINARY):
+        size = columns.text_size(column)
+        return rows * _POINTER + (size + rows * _TEXT if size > rows else 0)  # Python shares strings of one letter
+    if pa.types.is_integer(kind) and 0 <= (some := buffers.numbers(column[:RUN_ROWS])).min() <= some.max() <= 256:
+        return rows * _POINTER  # and small ints
+    return rows * (_POINTER + _NUMBER * (4 if pa.types.is_decimal(kind) else 1))
+
+
+def _deep_size(objects: list[Any]) -> int:
+    seen: set[int] = set()
+    size = _POINTER * len(objects)
+    while objects:
+        fresh = {id(item): item for item in objects if not isinstance(item, type | FunctionType | ModuleType)}
+        objects = [item for identity, item in fresh.items() if identity not in seen]
+        seen.update(fresh)
+        size += sum(map(_own_size, objects))
+        objects = gc.get_referents(*objects)
+    return size
+
+
+def _own_size(item: Any) -> int:
+    if isinstance(item, np.ndarray):
+        return 128 + int(item.nbytes)
+    # An object's attributes lie outside it, and allocations are rounded up.
+    return sys.getsizeof(item, 64) + (64 if type(item).__dictoffset__ else 8)
+
+
+def run_rows(rows: int, total_weight: int) -> int:
+    """How many of some rows make a run."""
+    return max(1, min(RUN_ROWS, _RUN_WEIGHT * rows // max(1, total_weight)))
+
+
+def runs(column: Column) -> Iterator[Column]:
+    """The same rows in runs light enough to turn into Python objects."""
+    step = run_rows(len(column), weight(column))
+    return (column[start : start + step] for start in range(0, len(column), step))
