@@ -4,15 +4,13 @@ import operator
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from itertools import islice
-from typing import Any, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from mapducer.base.errors import UsageError
 
-T = TypeVar("T")
-
 HEAVIEST_KEPT = 10
+_OF_THE_RUN = ("tasks_moved", "tasks_retried", "bytes_shuffled", "bytes_spilled")
 
 
 @dataclass
@@ -21,18 +19,33 @@ class Tally:
     counters: Counter[str] = field(default_factory=Counter)
     heaviest: list[tuple[str, int]] = field(default_factory=list)  # a key's repr, and its number of values
     accumulated: dict[int, tuple[Any, Callable[[Any, Any], Any]]] = field(default_factory=dict)  # total, how to add
+    failed: dict[str, str] = field(default_factory=dict)  # files that were left out, each with its error
+    facts: set[Any] = field(default_factory=set)  # what user code read of its surroundings (runtime/observed.py)
+    slowest: list[tuple[float, str]] = field(default_factory=list)  # seconds, and the task's files
+    samples: Counter[Any] = field(default_factory=Counter)  # the profiler's
 
     def absorb(self, other: "Tally") -> None:
         for name, (total, add) in other.accumulated.items():
             self.accumulated[name] = add(self.accumulated[name][0], total) if name in self.accumulated else total, add
         self.stats.update(other.stats)
         self.counters.update(other.counters)
+        self.samples.update(other.samples)
+        self.failed = other.failed | self.failed
+        self.facts |= other.facts
+        self.slowest = sorted(self.slowest + other.slowest, reverse=True)[:HEAVIEST_KEPT]
         self.weigh(other.heaviest)
+
+    def resumed(self) -> "Tally":
+        """What counts when the work is taken from a checkpoint: nothing about how it ran."""
+        stats = Counter({name: count for name, count in self.stats.items() if name not in _OF_THE_RUN})
+        stats["tasks_resumed"] = stats["tasks"]
+        return replace(self, stats=stats, slowest=[], samples=Counter())
 
     def weigh(self, keys: list[tuple[str, int]]) -> None:
         self.heaviest = sorted(self.heaviest + keys, key=lambda key: (-key[1], key[0]))[:HEAVIEST_KEPT]
 
 
+# One for the process, so that threads which a task starts count towards it. Runs take turns.
 _current = Tally()  # outside a task, as when a test calls a mapper directly, nothing reads it
 
 
@@ -50,18 +63,8 @@ def counting_in(counted: Tally) -> Iterator[Tally]:
         _current = before
 
 
-def apart(counted: Tally, items: Iterator[T]) -> Iterator[T]:
-    """The items, with what is counted while they are made going to `counted`."""
-    while True:
-        with counting_in(counted):
-            made = list(islice(items, 1))
-        if not made:
-            return
-        yield made.pop()
-
-
 class counter:
-    """A named count that user functions add to. Totals are in `report.counters`."""
+    """A count called `name` that user functions add to. Totals are in `report.counters`."""
 
     __slots__ = ("name",)
 
@@ -71,6 +74,7 @@ class counter:
         self.name = name
 
     def add(self, amount: Any = 1) -> None:
+        """Add `amount`, an int or a float. Outside a job it has no effect."""
         if type(amount) is not int:
             amount = float(amount) if isinstance(amount, float) else operator.index(amount)
         _current.counters[self.name] += amount

@@ -23,6 +23,9 @@ def add_job_flags(parser: argparse.ArgumentParser) -> None:
         help="a lookup file that makes a checkpoint stale if it changes",
     )
     add("--retries", metavar="N", type=int, help="rerun a failed task up to N times")
+    add("--trust-checkpoint", action="store_true", help="keep the checkpoint's work although the code has changed")
+    add("--max-errors", metavar="N", type=int, help="leave out up to N files that fail")
+    add("--sample", metavar="SHARE", type=float, help="try the job on a share of the input, such as 0.01")
     add("--overwrite", action="store_true", help="replace an earlier result")
     add("--usedb", action="store_true", help="keep all intermediate data in LMDB")
     add_report_flags(parser)
@@ -30,6 +33,7 @@ def add_job_flags(parser: argparse.ArgumentParser) -> None:
 
 def add_report_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--report", metavar="PATH", help="save the report as .json or .html")
+    parser.add_argument("--profile", action="store_true", help="find where the time goes")
     parser.add_argument("--no-progress", dest="progress", action="store_false", help="print no progress or summary")
 
 

@@ -6,19 +6,20 @@ and the calling process otherwise.
 
 import atexit
 import sys
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from mapducer.base import environment, machine
-from mapducer.base.errors import MapducerError, UsageError, notice
+from mapducer.base.errors import JobInterrupted, MapducerError, UsageError, describe, notice
 from mapducer.cluster import exits, signals
 from mapducer.cluster.kids import Kids
 from mapducer.cluster.local_world import LocalWorld
 from mapducer.cluster.module_state import ship_with_modules
-from mapducer.cluster.shipping import unship
+from mapducer.cluster.shipping import ship, unship
 from mapducer.cluster.world import World
 
 if TYPE_CHECKING:
@@ -27,8 +28,15 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
+# Runs from several threads take turns: they share the ranks, the signal handlers and the tally.
+turn = threading.RLock()
+
+Work = Callable[..., T]  # of a World and, if there are inputs, this rank's
+
+
 class Team(ABC):
     launched: int | None = None  # the ranks that a launcher started
+    is_collective = False  # every rank runs the script
 
     @property
     def lost_its_ranks(self) -> bool:
@@ -45,12 +53,20 @@ class Team(ABC):
         return size
 
     def lead(self, step: Callable[[], T]) -> T:
-        """Run `step` on the leader alone. Every process that runs the script gets its result or its error."""
-        return LocalWorld().run(step)
+        """Run `step` on the leader, where it may call `run`. Every process that runs the script gets its outcome."""
+        try:
+            return step()
+        except signals.Stop as stop:
+            signals.forget()
+            raise JobInterrupted(stop.number) from None
+        except MapducerError:
+            raise
+        except Exception as error:
+            raise describe(error, None, 0) from error
 
     @abstractmethod
-    def run(self, work: Callable[[World], T], size: int) -> T:
-        """Run `work` on `size` ranks, and give rank 0's result."""
+    def run(self, work: Work[T], size: int, inputs: Sequence[object] | None = None) -> T:
+        """Run `work` on `size` ranks, each with its own item of `inputs`, and give rank 0's result."""
 
     def close(self) -> None:  # noqa: B027
         """Let go of processes and communicators."""
@@ -68,74 +84,93 @@ class LocalTeam(Team):
     def lost_its_ranks(self) -> bool:
         return bool(self._kids and not self._kids.alive)
 
-    def run(self, work: Callable[[World], T], size: int) -> T:
+    def run(self, work: Work[T], size: int, inputs: Sequence[object] | None = None) -> T:
         with signals.caught():
             if size == 1:
-                return self._alone.run(partial(work, self._alone))
+                with environment.extended(machine.thread_share(1)):
+                    return self._alone.run(partial(work, self._alone, *inputs or ()))
             if not (self._kids and self._kids.alive):
                 self._kids = Kids(size)
-            return self._kids.run(work)
+            return self._kids.run(work, inputs)
 
     def close(self) -> None:
         if self._kids:
             self._kids.close()
 
 
-class CollectiveTeam(Team):
-    """MPI ranks that all run the script, each calling its own copy of the work."""
+class MpiTeam(Team):
+    """MPI ranks. Rank 0 leads and works, and the others serve it: for one call, or for the rest of the script."""
 
     def __init__(self, world: "MpiWorld") -> None:
         self.world = world
         self.launched = world.size
+        self.is_collective = True
+        self._is_leading = False
+        self._threads = machine.thread_share(len(world.ranks_on_node()))
 
     def lead(self, step: Callable[[], T]) -> T:
-        return self._from_rank_0(lambda: None if self.world.rank else step())  # type: ignore[return-value]
+        if self._is_leading or not self.is_collective:
+            return super().lead(step)
+        if self.world.rank:
+            result, error = self.serve()
+        else:
+            result, error = None, None
+            self._is_leading = True
+            try:
+                result = super().lead(step)
+            except MapducerError as caught:
+                error = caught
+            finally:
+                self._is_leading = False
+            self.dismiss((result, error))
+        if error:
+            error.silent = self.world.rank != 0
+            raise error
+        return result  # type: ignore[no-any-return]
 
-    def run(self, work: Callable[[World], T], size: int) -> T:
-        return self._from_rank_0(partial(_on_first_ranks, self.world, work, size))  # type: ignore[return-value]
-
-    def _from_rank_0(self, step: Callable[[], T]) -> T:
-        return self.world.run(lambda: self.world.broadcast(step()))
-
-    def close(self) -> None:
-        self.world.close()
-
-
-class DrivenTeam(Team):
-    """MPI ranks of which only rank 0 runs the script. It ships its work to the others, and works too."""
-
-    def __init__(self, world: "MpiWorld") -> None:
-        self.world = world
-        self.launched = world.size
-
-    def run(self, work: Callable[[World], T], size: int) -> T:
-        order = ship_with_modules((work, size))
+    def run(self, work: Work[T], size: int, inputs: Sequence[object] | None = None) -> T:
+        if self.is_collective and not self._is_leading:
+            return self.lead(partial(self.run, work, size, inputs))
+        # Ranks that run the script themselves have its modules as it set them.
+        order = (ship if self.is_collective else ship_with_modules)((work, size))
+        shares = [(inputs[rank],) if inputs and rank < size else () for rank in range(self.world.size)]
         with signals.caught():
-            return self.world.run(partial(self._obey, order))  # type: ignore[no-any-return]
+            return self.world.run(partial(self._obey, order, shares))  # type: ignore[no-any-return]
 
-    def _obey(self, order: bytes) -> Any:
+    def _obey(self, order: "bytes | _Dismissal | None", shares: list[Any] | None = None) -> Any:
         order = self.world.broadcast(order)
-        if not order:
-            return _DISMISSED
-        # Rank 0 works on a copy too, so that its tasks cannot change the driver's variables.
-        return _on_first_ranks(self.world, *unship(order))
+        if not isinstance(order, bytes):
+            return order
+        share = self.world.scatter(shares)
+        with environment.extended(self._threads):
+            # Rank 0 works on a copy too, so that its tasks cannot change the driver's variables.
+            work, size = unship(order)
+            return _on_first_ranks(self.world, lambda world: work(world, *share), size)
 
-    def serve(self) -> None:
+    def serve(self) -> Any:
+        """Obey rank 0 until it dismisses this rank. Gives what it says then."""
         with signals.caught():
             while True:
-                try:
-                    if self.world.run(partial(self._obey, b"")) is _DISMISSED:
-                        return
-                except MapducerError:  # the driver has it too, and decides what happens next
-                    pass
+                with suppress(MapducerError):  # the leader has it too, and decides what happens next
+                    if isinstance(answer := self.world.run(partial(self._obey, None)), _Dismissal):
+                        return answer.outcome
                 sys.stdout.flush()
 
-    def dismiss(self) -> None:
-        self.world.run(partial(self._obey, b""))
+    def dismiss(self, outcome: object = None) -> None:
+        while True:
+            with suppress(JobInterrupted):  # the outcome is settled, and the others must still hear it
+                return self.world.run(partial(self._obey, _Dismissal(outcome)))  # type: ignore[no-any-return]
+
+    def close(self) -> None:
+        if self.is_collective:
+            self.world.close()
 
 
-_DISMISSED = object()
-_driven: DrivenTeam | None = None
+class _Dismissal(NamedTuple):
+    outcome: Any
+
+
+_driven: MpiTeam | None = None
 
 
 def _on_first_ranks(world: "MpiWorld", work: Callable[[World], T], size: int) -> T | None:
@@ -196,30 +231,25 @@ def _join(comm: Any) -> Team:
     from mapducer.cluster.mpi_world import MpiWorld
 
     exits.join_call(comm)
-    return CollectiveTeam(MpiWorld.beside(comm))
+    return MpiTeam(MpiWorld.beside(comm))
 
 
 @contextmanager
 def team_for_call(comm: Any = None) -> Iterator[Team]:
     """The team for one collective call, which every rank enters and every rank leaves."""
-    team = _join(comm)
-    with signals.caught():
-        try:
-            yield team
-        finally:
-            team.close()
+    with turn, closing(_join(comm)) as team, signals.caught():
+        yield team
 
 
 def team_for_driver() -> Team:
     """The team for a script that only rank 0 runs from here on. On other ranks this never returns."""
     global _driven
     team = _join(None)
-    if not isinstance(team, CollectiveTeam):
-        return team
-    driven = DrivenTeam(team.world)
-    if driven.world.rank:
-        driven.serve()
-        exits.end_script()
-    _driven = driven
-    atexit.register(driven.dismiss)
-    return driven
+    if isinstance(team, MpiTeam) and team.is_collective:
+        team.is_collective = False
+        if team.world.rank:
+            team.serve()
+            exits.end_script()
+        _driven = team
+        atexit.register(team.dismiss)
+    return team

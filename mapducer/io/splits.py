@@ -3,8 +3,7 @@
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
-from importlib import import_module
-from typing import Any, NamedTuple, overload
+from typing import NamedTuple, overload
 
 from mapducer.base.units import MIB
 from mapducer.io import compression, versions
@@ -156,10 +155,3 @@ def can_cut(format: Format | None, decoding: Decoding) -> bool:
 
 def _is_packed(path: str) -> bool:
     return bool(compression.by_name(path)) or path.lower().endswith(_ARCHIVES)
-
-
-def __getattr__(name: str) -> Any:
-    """What the doors that do not yet build plans call."""
-    if name.startswith("__"):
-        raise AttributeError(name)
-    return getattr(import_module("mapducer.io.split_tasks"), name)

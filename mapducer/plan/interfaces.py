@@ -31,11 +31,18 @@ class Task(Protocol):
     """The attempt that is running, as a reader, a step or a sink sees it."""
 
     space: "Workspace"
-    partition: int
+    max_errors: int
     skipped: frozenset[str]  # input files that have failed, and that a reader of several files must pass over
+
+    @property
+    def partition(self) -> int:
+        """The partition in hand. Asking ties the task's checkpoint to that number."""
 
     def open(self, code: Code[T]) -> T:
         """The user's functions, opened once for this attempt."""
+
+    def fresh(self, code: Code[T]) -> T:
+        """The same, but a copy that no other partition has changed."""
 
     def reading(self, path: str, start: int = 0) -> None:
         """Say which file is in hand. An error names it, and counts it towards `max_errors`."""
@@ -61,6 +68,7 @@ class Reader(ABC):
     """Turns splits into records. Every rank gets a copy, and its attributes are part of a stage's identity."""
 
     form = Form.RECORDS
+    concurrency: int | None = None  # the most ranks that may read at once
 
     @abstractmethod
     def read(self, split: Any, task: Task) -> Iterable[Any]:
@@ -74,6 +82,7 @@ class Sink(ABC):
     form = Form.COLUMNS  # what `survey` and `write` are given
     overwrite = False  # the user allows a published result to be replaced
     surveys = False  # it must see all the records before it writes any, as to settle on one schema
+    concurrency: int | None = None  # the most ranks that may write at once
     on_leader = False  # only the leader's machine can reach it
 
     @property
@@ -96,6 +105,10 @@ class Sink(ABC):
     @abstractmethod
     def write(self, items: Iterator[Any], task: Task) -> Any:
         """Write `task.partition`, in place of what an earlier attempt wrote. Gives a receipt that pickles."""
+
+    def next_pass(self, receipts: list[Any]) -> bool:
+        """On the leader, for a sink that surveys: should `write` be run over the records again, before the commit?"""
+        return False
 
     @abstractmethod
     def commit(self, receipts: list[Any]) -> None:

@@ -1,68 +1,174 @@
-"""The leader's side of a checkpoint: a private folder that belongs to one fingerprint."""
+"""The leader's side of a checkpoint: a private folder, with notes of finished stages and a folder for each stage.
+
+mapducer-checkpoint-UID-NAME/2/manifest.json    the ranks that the first run laid its partitions out for
+                               *.notes          one for each run: frames, as in a journal
+                               STAGE/           journals
+"""
 
 import hashlib
 import json
 import os
+import pickle
 import shutil
 import stat
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, TypeVar
 
-from mapducer.base.errors import UsageError, notice
-from mapducer.base.machine import sync_folder
+from mapducer.base import leases
+from mapducer.base.errors import MapducerError, UsageError, notice
+from mapducer.base.fsync import sync_folder
+from mapducer.plan.identity import Identity, Key
+from mapducer.runtime import journal, observed
+from mapducer.runtime.journal import Seal
 
-FORMAT = 1
+T = TypeVar("T")
+
+FORMAT = 2
+# Stages that nothing needs any more, kept all the same: an edit to the stage after one makes it needed again.
+_SPARE_STAGES = 4
+_HEAD, _BODY = b"H", b"N"
+_IN_USE = "in-use-"
 
 
-class Checkpoint(NamedTuple):
-    folder: str
-    fingerprint: str
-    ranks: int  # of the first run. Tasks are cut for this many, so that they are the same on a resume
-
-    @staticmethod
-    def open(parent: str, job_name: str, fingerprint: str, ranks: int) -> "Checkpoint":
-        """Find this job's checkpoint, or start one. A stale one is deleted."""
+class Checkpoint:
+    def __init__(self, parent: str, job_name: str, ranks: int, trusting: bool) -> None:
+        """Find this job's checkpoint, or start one that is laid out for `ranks`."""
         name = hashlib.sha256(os.fsencode(job_name)).hexdigest()[:16]
-        home = os.path.join(parent, f"mapducer-checkpoint-{os.geteuid()}-{name}")
-        try:
-            os.makedirs(parent, exist_ok=True)
-            with suppress(FileExistsError):
-                os.mkdir(home, 0o700)
-            status = os.lstat(home)
-        except OSError as error:
-            raise UsageError(f"cannot use checkpoint {parent!r}: {error.strerror}; choose another folder") from None
-        if status.st_uid != os.geteuid() or not stat.S_ISDIR(status.st_mode) or status.st_mode & 0o077:
-            raise UsageError(f"{home} is not a private folder of yours; remove it or choose another checkpoint")
-        # The fingerprint names the inner folder, so not even a half-deleted stale one can be mistaken.
-        current = f"{FORMAT}-{fingerprint}"
-        for stale in set(os.listdir(home)) - {current}:
-            notice("the inputs, code or options have changed since the checkpoint was made; starting afresh")
-            shutil.rmtree(os.path.join(home, stale), ignore_errors=True)
-        checkpoint = Checkpoint(os.path.join(home, current), fingerprint, ranks)
-        os.makedirs(checkpoint.folder, exist_ok=True)
-        if manifest := checkpoint.read("manifest"):
-            return checkpoint._replace(ranks=manifest["ranks"])
-        for name in os.listdir(checkpoint.folder):  # logs mean nothing without their manifest
-            os.unlink(os.path.join(checkpoint.folder, name))
-        checkpoint.write("manifest", {"ranks": ranks})
-        sync_folder(home)
-        return checkpoint
+        self.home = os.path.join(parent, f"mapducer-checkpoint-{os.geteuid()}-{name}")
+        self._folder = os.path.join(self.home, str(FORMAT))
+        self._trusting = trusting
+        _make_private(parent, self.home)
+        os.makedirs(self._folder, exist_ok=True)
+        self._lease = leases.Lease(self.home, _IN_USE)
+        self.ranks = self._layout_ranks(ranks)
+        self._notes: dict[tuple[str, str], tuple[str, int]] = {}  # by kind and name: a file, and a place in it
+        self._stages: defaultdict[str, list[Identity]] = defaultdict(list)  # of earlier runs, by place and by name
+        for name in sorted(name for name in os.listdir(self._folder) if name.endswith(".notes")):
+            self._index(os.path.join(self._folder, name))
+        self._log: BinaryIO | None = None
+        self._syncer = journal.Syncer()
+        self._spare: deque[list[str]] = deque()
+        self._told: set[str] = set()
 
-    def read(self, name: str) -> Any:
-        """A note, or None if it is missing or was cut short."""
-        with (
-            suppress(FileNotFoundError, ValueError),
-            open(os.path.join(self.folder, f"{name}.json"), "rb") as file,
-        ):
-            return json.load(file)
+    def _layout_ranks(self, ranks: int) -> int:
+        path = os.path.join(self._folder, "manifest.json")
+        with suppress(FileNotFoundError, ValueError), open(path, "rb") as file:
+            return int(json.load(file)["ranks"])
+        with open(path, "w", encoding="ascii") as manifest:
+            json.dump({"ranks": ranks}, manifest)
+        return ranks
+
+    def _index(self, path: str) -> None:
+        with open(path, "rb") as file:
+            frames = journal.frames(file)
+            for _, head in frames:
+                start = file.tell()
+                if body := next(frames, None):
+                    kind, exact, trusting = pickle.loads(head)
+                    self._notes[kind, exact] = self._notes[kind, trusting] = path, start
+                    if kind == "began":
+                        key, place, parts = pickle.loads(body[1])
+                        for name in (place, trusting):
+                            self._stages[name].append(Identity(Key(*key), place, parts))
+
+    def read(self, kind: str, key: Key) -> Any:
+        """A note, or None."""
+        for name in key[: 1 + self._trusting]:
+            if place := self._notes.get((kind, name)):
+                with open(place[0], "rb") as file:
+                    file.seek(place[1])
+                    return pickle.loads(next(journal.frames(file))[1])
         return None
 
-    def write(self, name: str, note: object) -> None:
-        with open(os.path.join(self.folder, f"{name}.json"), "w", encoding="ascii") as file:
-            json.dump(note, file)
-            file.flush()
-            os.fsync(file.fileno())
-        sync_folder(self.folder)
+    def write(self, kind: str, key: Key, note: object, durable: bool = False) -> None:
+        try:
+            if self._log is None:
+                # Named in order of time, so that a later run's note wins.
+                runs = sum(name.endswith(".notes") for name in os.listdir(self._folder))
+                self._log = open(os.path.join(self._folder, f"{runs:06}-{os.urandom(4).hex()}.notes"), "xb")  # noqa: SIM115
+            self._log.writelines(journal.frame(_HEAD, pickle.dumps((kind, *key))))
+            self._notes[kind, key.exact] = self._log.name, self._log.tell()
+            self._log.writelines(journal.frame(_BODY, pickle.dumps(note, 5)))
+            self._log.flush()
+        except OSError as error:
+            self._log = None
+            raise MapducerError(f"cannot write the checkpoint in {self._folder}: {error.strerror}") from None
+        for path in (self._log.name, self._folder):
+            (sync_folder if durable else self._syncer.sync)(path)
 
-    def remove(self) -> None:
-        shutil.rmtree(os.path.dirname(self.folder), ignore_errors=True)
+    def remember(self, kind: str, key: Key, make: Callable[[], T]) -> T:
+        """What `make` gave when a run first asked."""
+        if (value := self.read(kind, key)) is None:
+            self.write(kind, key, value := make(), durable=True)
+        return value  # type: ignore[no-any-return]
+
+    def begin(self, identity: Identity) -> str:
+        """The folder for a stage's journals. If other code stood in its place in an earlier run, that is said."""
+        folders = self._folders(identity)
+        earlier = self._stages.get(identity.place, [])
+        if earlier and len(folders) == 1 and not any(other.key.exact == identity.key.exact for other in earlier):
+            before, now = earlier[-1].parts, identity.parts
+            if changed := [label for label in now | before if now.get(label) != before.get(label)]:
+                self.tell(changed[0])
+        if ("began", identity.key.exact) not in self._notes:
+            self.write("began", identity.key, (tuple(identity.key), identity.place, identity.parts))
+        os.makedirs(folders[0], exist_ok=True)
+        return folders[0]
+
+    def _folders(self, identity: Identity) -> list[str]:
+        trusted = self._stages.get(identity.key.trusting, []) if self._trusting else []
+        names = dict.fromkeys(other.key.exact for other in [identity, *reversed(trusted)])
+        return [os.path.join(self._folder, name) for name in names]
+
+    def seals(self, identity: Identity) -> list[Seal]:
+        """The stage's finished tasks, apart from those that read something which has changed since."""
+        seals = [seal for folder in self._folders(identity) for seal in journal.seals_in(folder)]
+        verdicts = {facts: self.holds(facts) for facts in {seal.facts for seal in seals}}
+        return [seal for seal in seals if verdicts[seal.facts]]
+
+    def holds(self, facts: Iterable[Any]) -> bool:
+        if change := observed.changed(facts):
+            self.tell(change)
+        return not change
+
+    def tell(self, change: str) -> None:
+        if change not in self._told:
+            self._told.add(change)
+            notice(f"{change} has changed since the checkpoint was made, so the work that depends on it is redone")
+
+    def retire(self, identity: Identity) -> None:
+        """No remaining work needs this stage's output."""
+        self._spare.append(self._folders(identity))
+        if len(self._spare) > _SPARE_STAGES:
+            for folder in self._spare.popleft():
+                shutil.rmtree(folder, ignore_errors=True)
+
+    def close(self) -> None:
+        self._syncer.close()
+        if self._log:
+            self._log.close()
+        self._lease.release()
+
+    def remove(self, keep_notes: bool = False) -> None:
+        """After `close`. A checkpoint that another live job shares is left for that job to remove."""
+        if any(leases.leases_in(self.home, _IN_USE).values()):
+            return
+        if not keep_notes:
+            return shutil.rmtree(self.home, ignore_errors=True)
+        with suppress(FileNotFoundError), os.scandir(self._folder) as entries:
+            for entry in filter(os.DirEntry.is_dir, entries):
+                shutil.rmtree(entry.path, ignore_errors=True)
+
+
+def _make_private(parent: str, home: str) -> None:
+    try:
+        os.makedirs(parent, exist_ok=True)
+        with suppress(FileExistsError):
+            os.mkdir(home, 0o700)
+        status = os.lstat(home)
+    except OSError as error:
+        raise UsageError(f"cannot use checkpoint {parent!r}: {error.strerror}; choose another folder") from None
+    if status.st_uid != os.geteuid() or not stat.S_ISDIR(status.st_mode) or status.st_mode & 0o077:
+        raise UsageError(f"{home} is not a private folder of yours; remove it or choose another checkpoint")

@@ -1,137 +1,158 @@
-"""A rank's side of a checkpoint: finished tasks' output, in one log a rank a run.
+"""A stage's finished tasks on the shared filesystem. Each rank appends to one log and one list of seals in each run.
 
-A log is a series of frames: kind (1 byte), length (8), CRC-32 (4), payload. A task is its BLOCK frames,
-each an Arrow IPC stream of one batch, and then a SEAL that gives its stage, number, first offset and tally.
-A log counts up to its first bad frame.
+Both files are series of frames: kind (1 byte), length (8), CRC-32 (4), payload. In the log a task is its BLOCK
+frames, each an Arrow IPC stream of one batch, and then an END frame with its tally and summary. It counts once
+its seal follows in the other file, which is small, so that the leader can plan without reading any data.
 """
 
 import os
 import pickle
 import struct
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, BinaryIO, NamedTuple
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
-import pyarrow as pa
 from zlib_ng.zlib_ng import crc32
 
-from mapducer.base import tally
 from mapducer.base.errors import MapducerError
-from mapducer.base.machine import sync_folder
-from mapducer.cluster.world import dumps
-from mapducer.runtime.schedule import Task
-from mapducer.runtime.worker import Worker
-from mapducer.storage.pairs import Pairs, rechunk
+from mapducer.base.fsync import sync_folder
+from mapducer.base.pickling import pickled
 
-Produce = Callable[[Task], Iterable[Pairs]]
+if TYPE_CHECKING:
+    from mapducer.storage.pairs import Pairs
 
 _HEADER = struct.Struct("<cQI")
-_BLOCK, _SEAL = b"B", b"S"
+_BLOCK, _END, _SEAL = b"B", b"E", b"S"
 
 
-class _Place(NamedTuple):
-    log: str
-    start: int
+class Seal(NamedTuple):
+    """A finished task. It names its own partitions, so a later run need not cut tasks as this one did."""
+
+    key: tuple[bytes, bytes]  # digests of its first partition's input, and of all of them
+    partitions: int
+    number: int | None  # its first partition's, if its code asked for that
+    label: str
+    facts: frozenset[Any]
+    failed: frozenset[str]
+    log: str = ""
+    start: int = 0
+    end: int = 0
 
 
-def _frames(log: BinaryIO) -> Iterator[tuple[bytes, bytes]]:
-    size = os.fstat(log.fileno()).st_size
-    while len(header := log.read(_HEADER.size)) == _HEADER.size:
+class Damaged(MapducerError):
+    """A sealed task cannot be read back. Its argument is the seal, and the leader has the task redone."""
+
+    located = True
+
+
+def frames(file: BinaryIO) -> Iterator[tuple[bytes, bytes]]:
+    """Up to the first bad one."""
+    size = os.fstat(file.fileno()).st_size
+    while len(header := file.read(_HEADER.size)) == _HEADER.size:
         kind, length, checksum = _HEADER.unpack(header)
-        if length > size - log.tell():
+        if length > size - file.tell():
             return
-        payload = log.read(length)
+        payload = file.read(length)
         if crc32(payload, crc32(kind)) != checksum:
             return
         yield kind, payload
 
 
-class Journal:
-    def __init__(self, worker: Worker, folder: str | None) -> None:
-        """Collective. The ranks share out the checking of earlier runs' logs. With no folder it keeps nothing."""
-        self._worker, self._folder = worker, folder
-        self._log: BinaryIO | None = None
-        self._syncer = ThreadPoolExecutor(1)
-        self._syncing: Future[None] | None = None
-        self._finished: dict[tuple[str, int], _Place] = {}
-        if folder:
-            world = worker.world
-            logs = world.broadcast([] if world.rank else [name for name in os.listdir(folder) if name.endswith(".log")])
-            found = [
-                task for name in logs[world.rank :: world.size] for task in self._sealed(os.path.join(folder, name))
-            ]
-            self._finished = dict(task for some in world.allgather(found) for task in some)
+def frame(kind: bytes, *payload: Any) -> list[Any]:
+    checksum = crc32(kind)
+    for piece in payload:
+        checksum = crc32(piece, checksum)
+    return [_HEADER.pack(kind, sum(map(len, payload)), checksum), *payload]
 
-    def _sealed(self, path: str) -> Iterator[tuple[tuple[str, int], _Place]]:
-        with open(path, "rb") as log:
-            for kind, payload in _frames(log):
-                if kind == _SEAL:
-                    stage, number, start, _ = pickle.loads(payload)
-                    yield (stage, number), _Place(path, start)
-                self._worker.tick()
 
-    def is_finished(self, stage: str, number: int) -> bool:
-        return (stage, number) in self._finished
+def seals_in(folder: str) -> list[Seal]:
+    """The tasks that any run finished here."""
+    found = []
+    with suppress(FileNotFoundError):
+        for name in sorted(name for name in os.listdir(folder) if name.endswith(".seals")):
+            log = os.path.join(folder, name.removesuffix("seals") + "log")
+            with suppress(FileNotFoundError), open(os.path.join(folder, name), "rb") as file:
+                size = os.path.getsize(log)
+                seals = (Seal(*pickle.loads(payload))._replace(log=log) for _, payload in frames(file))
+                found += [seal for seal in seals if seal.end <= size]
+    return found
 
-    def keeping(self, stage: str, produce: Produce) -> Produce:
-        """`produce`, but a task that an earlier run finished is read back, and any other is saved."""
-        if not self._folder:
-            return produce
 
-        def resumable(task: Task) -> Iterator[Pairs]:
-            if place := self._finished.get((stage, task.number)):
-                return self._replay(place)
-            return self._record(stage, task, produce)
+def replay(seal: Seal, tick: Callable[[], None]) -> Generator["Pairs", None, Any]:
+    """Yields the task's output, and returns what was sealed with it."""
+    import pyarrow as pa
 
-        return resumable
+    from mapducer.storage.pairs import Pairs
 
-    def _replay(self, place: _Place) -> Iterator[Pairs]:
-        with open(place.log, "rb") as log:
-            log.seek(place.start)
-            for kind, payload in _frames(log):
-                if kind == _SEAL:
-                    tally.current().absorb(pickle.loads(payload)[3])
-                    tally.current().stats["tasks_resumed"] += 1
-                    return
-                yield Pairs(*pa.ipc.open_stream(payload).read_next_batch().columns)
-                self._worker.tick()
-        raise MapducerError(f"the checkpoint file {place.log} changed while it was in use; run the job again")
+    with suppress(FileNotFoundError), open(seal.log, "rb") as log:
+        log.seek(seal.start)
+        for kind, payload in frames(log):
+            if kind == _END:
+                return pickle.loads(payload)
+            yield Pairs(*pa.ipc.open_stream(payload).read_next_batch().columns)
+            tick()
+    raise Damaged(seal)
 
-    def _record(self, stage: str, task: Task, produce: Produce) -> Iterator[Pairs]:
-        log = self._open_log()
-        start = log.tell()
-        # Only what `produce` counts is saved: the consumer will count its share again on a replay.
-        counted = tally.Tally()
-        for chunk in tally.apart(counted, rechunk(produce(task), self._worker.budget.chunk)):
-            block = chunk.to_block()
-            self._append(log, _BLOCK, block.schema, block.body)
-            yield chunk
-        self._append(log, _SEAL, dumps((stage, task.number, start, counted)))
-        log.flush()
-        # The next task runs while this one reaches the disk.
-        earlier, self._syncing = self._syncing, self._syncer.submit(os.fsync, log.fileno())
-        if earlier:
-            earlier.result()
-        tally.current().absorb(counted)
 
-    def _open_log(self) -> BinaryIO:
-        assert self._folder
-        if self._log is None:
-            self._log = open(os.path.join(self._folder, f"{os.urandom(8).hex()}.log"), "xb")  # noqa: SIM115
-            sync_folder(self._folder)
-        return self._log
+class Syncer:
+    """Makes files durable while the next task runs. A frame that does not get there is only redone."""
 
-    def _append(self, log: BinaryIO, kind: bytes, *payload: Any) -> None:
-        checksum = crc32(kind)
-        for piece in payload:
-            checksum = crc32(piece, checksum)
-        try:
-            log.writelines([_HEADER.pack(kind, sum(map(len, payload)), checksum), *payload])
-        except OSError:
-            self._log = None  # frames after a torn one would not count
-            raise
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1)
+        self._waiting: dict[str, Future[None]] = {}
+
+    def sync(self, *paths: str) -> None:
+        self._waiting = {path: job for path, job in self._waiting.items() if not (job.running() or job.done())}
+        for path in paths:
+            if path not in self._waiting:
+                self._waiting[path] = self._thread.submit(sync_folder, path)
 
     def close(self) -> None:
-        self._syncer.shutdown()
-        if self._log:
-            self._log.close()
+        self._thread.shutdown(cancel_futures=True)
+
+
+class Journal:
+    """This rank's files for one stage."""
+
+    def __init__(self, folder: str, syncer: Syncer) -> None:
+        self._folder, self._syncer = folder, syncer
+        self._files: tuple[BinaryIO, BinaryIO] | None = None
+        self._start = 0
+
+    def begin(self) -> None:
+        """Start an attempt."""
+        if self._files is None:
+            stem = os.path.join(self._folder, os.urandom(8).hex())
+            self._files = open(f"{stem}.log", "xb"), open(f"{stem}.seals", "xb")  # noqa: SIM115
+            self._syncer.sync(self._folder)
+        self._start = self._files[0].tell()
+
+    def recording(self, batches: Iterable["Pairs"]) -> Iterator["Pairs"]:
+        for pairs in batches:
+            block = pairs.to_block()
+            self._append(0, frame(_BLOCK, block.schema, block.body))
+            yield pairs
+
+    def seal(self, seal: Seal, ending: object) -> None:
+        """From here on the attempt counts. `replay` gives `ending` back."""
+        assert self._files
+        log, seals = self._files
+        self._append(0, frame(_END, pickled(ending)))
+        self._append(1, frame(_SEAL, pickle.dumps(tuple(seal._replace(start=self._start, end=log.tell())))))
+        self._syncer.sync(log.name, seals.name)
+
+    def _append(self, file: int, pieces: list[Any]) -> None:
+        assert self._files
+        try:
+            self._files[file].writelines(pieces)
+            self._files[file].flush()
+        except OSError as error:
+            self.close()  # frames after a torn one would not count
+            raise MapducerError(f"cannot write the checkpoint in {self._folder}: {error.strerror}") from None
+
+    def close(self) -> None:
+        files, self._files = self._files or (), None
+        for file in files:
+            with suppress(OSError):
+                file.close()

@@ -4,20 +4,29 @@ import heapq
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from mapducer.cluster.world import World
 
 _ASK_EVERYONE_UP_TO = 16
-_ANSWER_SECONDS = 0.05
+_ASKS, _GIFTS = "asks for tasks", "gives tasks"
 
 
 class Task(NamedTuple):
-    number: int  # orders the tasks' output, whichever ranks ran them
-    work: Any = None
-    size: int = 1  # a guess of the cost, in bytes for tasks that read files
-    rank: int | None = None  # set if the task needs data that only this rank holds
+    """Consecutive partitions of a stage."""
+
+    number: int  # its first partition. That orders the tasks' output, whichever ranks ran them
+    size: int = 1  # a guess of the cost, in bytes
+    rank: int | None = None  # set if it needs data that this rank holds
+    partitions: int = 1
+    splits: Any = None  # for each Read node's id, a list of (first partition, splits)
+    key: Any = None  # what its seal says of its input
+    replay: Any = None  # the seal of an earlier run's attempt, whose output is read back
+
+    def paths(self) -> list[str]:
+        """The files that it reads."""
+        runs = (splits for runs in (self.splits or {}).values() for _, splits in runs)
+        return list(dict.fromkeys(path for splits in runs for split in splits for path in split.paths))
 
 
 def scatter(tasks: Sequence[Task], ranks: int) -> list[list[Task]]:
@@ -35,12 +44,14 @@ def scatter(tasks: Sequence[Task], ranks: int) -> list[list[Task]]:
 
 
 class Queue:
-    """This rank's tasks, and those that it can take from others once it has none left."""
+    """This rank's tasks, and those that it can take from others once it has none left.
 
-    def __init__(self, world: World, share: Sequence[Task], topic: str) -> None:
+    `attend` must be an attendant of the world, and may run on another thread.
+    """
+
+    def __init__(self, world: World, share: Sequence[Task]) -> None:
         self.taken = 0
         self._world = world
-        self._asks, self._gifts = f"{topic} ask", f"{topic} gift"
         self._pinned = deque(task for task in share if task.rank is not None)
         self._movable = deque(task for task in share if task.rank is None)
         self._asked: set[int] = set()
@@ -52,16 +63,32 @@ class Queue:
             yield task
 
     def _next(self) -> Task | None:
-        self._busy = False
-        if not (self._pinned or self._movable):
-            for rank in self._neighbours() - self._asked:
-                self._asked.add(rank)
-                self._world.post(rank, self._asks)
-            self._world.wait_until(lambda: self._movable or not self._asked)
+        task, to_ask = self._take(self._neighbours())
+        if task:
+            return task
+        for rank in to_ask:
+            self._world.post(rank, _ASKS)
+        found: list[Task] = []
+
+        def settled() -> bool:
+            # A gift may still come until every rank that was asked has answered, so look at that first.
+            all_answered = not self._asked
+            found.extend(filter(None, self._take(set())[:1]))
+            return all_answered or bool(found)
+
+        self._world.wait_until(settled)
+        return found[0] if found else None
+
+    def _take(self, neighbours: set[int]) -> tuple[Task | None, set[int]]:
+        """A task or, if there is none, the ranks to ask. Seeing a task and taking it are one step."""
         with self._lock:
             tasks = self._pinned or self._movable
             self._busy = bool(tasks)
-            return tasks.popleft() if tasks else None
+            if tasks:
+                return tasks.popleft(), set()
+            to_ask = neighbours - self._asked
+            self._asked |= to_ask
+            return None, to_ask
 
     def _neighbours(self) -> set[int]:
         """In a big job, ranks at doubling distances: work spreads in log(ranks) steps."""
@@ -69,38 +96,19 @@ class Queue:
         steps = range(1, size) if size <= _ASK_EVERYONE_UP_TO else [1 << bit for bit in range((size - 1).bit_length())]
         return {(rank + step) % size for step in steps}
 
-    def _attend(self) -> None:
+    def attend(self) -> None:
+        """Take in gifts, and share this rank's unstarted tasks with the ranks that ask."""
         with self._lock:
-            for giver, tasks in self._world.messages(self._gifts):
+            for giver, tasks in self._world.messages(_GIFTS):
                 self._movable += tasks
                 self._asked.discard(giver)
                 self.taken += len(tasks)
-            if askers := [rank for rank, _ in self._world.messages(self._asks)]:
-                # Dealt like cards, since slow tasks tend to sit together. An idle rank keeps the first.
-                hands = [*askers, None] if self._busy else [None, *askers]
+            if askers := [rank for rank, _ in self._world.messages(_ASKS)]:
+                # Each gets every n-th task, since slow tasks tend to be neighbours. An idle rank keeps the first.
+                takers = [*askers, None] if self._busy else [None, *askers]
                 tasks = list(self._movable)
-                for seat, asker in enumerate(hands):
+                for place, asker in enumerate(takers):
                     if asker is None:
-                        self._movable = deque(tasks[seat :: len(hands)])
+                        self._movable = deque(tasks[place :: len(takers)])
                     else:
-                        self._world.post(asker, self._gifts, tasks[seat :: len(hands)])
-
-    @contextmanager
-    def sharing(self) -> Iterator[None]:
-        """Answer other ranks, from a thread where the world allows it, as user code may not yield for long."""
-        over = threading.Event()
-
-        def answer() -> None:
-            while not over.wait(_ANSWER_SECONDS):
-                self._world.attend()
-
-        thread = threading.Thread(target=answer, daemon=True)
-        with self._world.attending(self._attend):
-            if self._world.threads_allowed:
-                thread.start()
-            try:
-                yield
-            finally:
-                over.set()
-                if thread.ident:
-                    thread.join()
+                        self._world.post(asker, _GIFTS, tasks[place :: len(takers)])

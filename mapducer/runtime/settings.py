@@ -3,8 +3,10 @@
 import inspect
 import os
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
+from mapducer.base import environment
 from mapducer.base.errors import UsageError, brief
 from mapducer.base.units import parse_count, parse_size
 
@@ -22,6 +24,11 @@ class Settings:
     checkpoint: str | None = None
     depends: tuple[str, ...] = ()
     report: str | None = None
+    trust_checkpoint: bool = False
+    max_errors: int = 0
+    profile: bool = False
+    sample: float | None = None
+    supervised: bool = False  # the checkpoint is a supervisor's, which removes it when the whole script is done
 
     @staticmethod
     def parse(
@@ -34,8 +41,15 @@ class Settings:
         checkpoint: PathLike | None = None,
         depends: Any = (),
         report: PathLike | None = None,
+        trust_checkpoint: bool = False,
+        max_errors: int = 0,
+        profile: bool = False,
+        sample: float | None = None,
     ) -> "Settings":
         """Check what the user gave, and make paths absolute so that they mean the same on every rank."""
+        supervisors = environment.variable("MAPDUCER_CHECKPOINT") or None
+        if sample is not None and (isinstance(sample, bool) or not isinstance(sample, Real) or not 0 < sample <= 1):
+            raise UsageError(f"sample must be a share of the input, above 0 and up to 1, such as 0.01; not {sample!r}")
         settings = Settings(
             numkids=None if numkids is None else parse_count("numkids", numkids, 1),
             usedb=parse_flag("usedb", usedb),
@@ -43,9 +57,14 @@ class Settings:
             scratch=_optional_path("scratch", scratch),
             retries=parse_count("retries", retries, 0),
             progress=parse_flag("progress", progress),
-            checkpoint=_optional_path("checkpoint", checkpoint),
+            checkpoint=_optional_path("checkpoint", supervisors if checkpoint is None else checkpoint),
             depends=tuple(map(os.path.abspath, parse_paths("depends", depends))),
             report=_optional_path("report", report),
+            trust_checkpoint=parse_flag("trust_checkpoint", trust_checkpoint),
+            max_errors=parse_count("max_errors", max_errors, 0),
+            profile=parse_flag("profile", profile),
+            sample=None if sample in (None, 1) else float(sample),
+            supervised=supervisors is not None,
         )
         for path in settings.depends:
             if not os.path.exists(path):

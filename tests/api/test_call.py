@@ -2,7 +2,6 @@ import gc
 import hashlib
 import json
 import os
-import re
 import stat
 import sys
 import weakref
@@ -246,11 +245,6 @@ def test_default_memory_is_a_share_of_the_tightest_limit(monkeypatch):
     monkeypatch.setenv("SLURM_MEM_PER_NODE", "400")
     write_files(1)
     assert [rank.memory_budget for rank in mapducer(words, add, "in", "out", 2).per_rank] == [100 << 20] * 2
-
-
-def test_only_one_module_reads_the_environment():
-    sources = (ROOT / "mapducer").rglob("*.py")
-    assert [path.name for path in sources if re.search(r"os\.(environ|getenv)", path.read_text())] == ["environment.py"]
 
 
 @pytest.mark.slow

@@ -3,32 +3,39 @@
 import atexit
 import builtins
 import os
-from collections.abc import Iterable, Iterator, Sequence
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from functools import partial
 from itertools import pairwise
 from typing import Any, Self, TypeVar
+from weakref import WeakSet
 
-from mapducer.api.dataset import pickle_files, readers
-from mapducer.api.dataset.csv_reader import csv_rows
-from mapducer.api.dataset.driver import Driver
-from mapducer.api.dataset.nodes import Kept, Source
 from mapducer.api.dataset.rdd import RDD
-from mapducer.api.dataset.shared import Accumulator, AccumulatorParam, Broadcast, Sealed
-from mapducer.base import leases
-from mapducer.base.errors import UsageError
+from mapducer.api.dataset.slices import Slice, SliceReader
+from mapducer.base import environment, leases
+from mapducer.base.errors import UsageError, notice
 from mapducer.base.units import MIB, parse_count
-from mapducer.io import splits
+from mapducer.cluster.teams import team_for_driver
+from mapducer.formats import Csv, JsonLines, Pickle, Text
+from mapducer.io.file_reader import RecordReader, WholeFileReader
+from mapducer.io.formats.base import Format
 from mapducer.io.listing import Listing
+from mapducer.io.source import Decoding
+from mapducer.io.splits import Splits, can_cut
+from mapducer.plan.nodes import Cache, Plan, Read
+from mapducer.plan.shared import Accumulator, AccumulatorParam, Broadcast
 from mapducer.runtime.report import Report
+from mapducer.runtime.runner import Runner
 from mapducer.runtime.settings import PathLike, Settings, parse_path, parse_paths
-from mapducer.storage.pairs import RUN_ROWS
 
 T = TypeVar("T")
 Paths = PathLike | Iterable[PathLike]
 
-_BIGGEST_SPLIT = 32 * MIB
 _SENT_WITH_EVERY_STAGE = MIB  # more of the driver's data than this is sent once, and kept by the ranks
 _CHECKPOINT_PREFIX = "mapducer-datasets-"
+
+_ended_well = 0  # contexts of this process
 
 
 class Context:
@@ -43,49 +50,76 @@ class Context:
         scratch: PathLike | None = None,
         retries: int = 0,
         progress: bool = True,
+        checkpoint: PathLike | None = None,
+        depends: Paths = (),
+        report: PathLike | None = None,
+        trust_checkpoint: bool = False,
+        max_errors: int = 0,
+        profile: bool = False,
+        sample: float | None = None,
     ) -> None:
-        self.driver = Driver(partial(Settings.parse, numkids, usedb, memory, scratch, retries, progress))
+        self._team = team_for_driver()
+        settings = Settings.parse(
+            *(numkids, usedb, memory, scratch, retries, progress, checkpoint, depends, report),
+            *(trust_checkpoint, max_errors, profile, sample),
+        )
+        self.runner = Runner(self._team, settings, self._team.size_for(settings.numkids), _name_of_next())
+        self.datasets: WeakSet[RDD] = WeakSet()
+        self.runner.roots = partial(_nodes_of, self.datasets)
         self._checkpoints: list[leases.Lease] = []
+        self._has_failed = self._is_stopped = False
         atexit.register(self.stop)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        if error and not (isinstance(error, SystemExit) and not error.code):
+            self._has_failed = True
         self.stop()
 
     def __reduce__(self) -> Any:
         raise UsageError("the Context cannot be used inside a dataset's function; only the driver makes datasets")
 
+    def run(self, plan: Plan) -> None:
+        self._has_failed = True
+        self.runner.run(plan)
+        self._has_failed = False
+
     def stop(self) -> None:
+        global _ended_well
+        if self._is_stopped:
+            return
+        self._is_stopped = True
         atexit.unregister(self.stop)
-        try:
-            self.driver.stop()
-        finally:
+        with ExitStack() as cleanup:
+            cleanup.callback(self._team.close)
             for lease in self._checkpoints:
-                lease.release()
+                cleanup.callback(lease.release)
+            self.runner.close(succeeded=not self._has_failed)
+        _ended_well += not self._has_failed
+        settings, report = self.runner.settings, self.runner.report()
+        if settings.progress and (settings.profile or settings.sample or report.failed):
+            notice(report.summary())
+        self.runner.save_report(report)
 
     @property
     def defaultParallelism(self) -> int:
-        return self.driver.ranks
+        return self.runner.ranks
 
     @property
     def reports(self) -> list[Report]:
         """One for each stage that the last action ran."""
-        return self.driver.reports
+        return self.runner.reports
 
     def setLogLevel(self, logLevel: str) -> None:
         """There is no log to quieten, but most PySpark scripts call this."""
 
     def broadcast(self, value: T) -> Broadcast[T]:
-        broadcast = Broadcast(value)
-        self.driver.broadcasts[broadcast.id] = broadcast
-        return broadcast
+        return self.runner.broadcast(value)
 
     def accumulator(self, value: T, accum_param: AccumulatorParam[T] | None = None) -> Accumulator[T]:
-        accumulator = Accumulator(value, accum_param)
-        self.driver.accumulators[accumulator.id] = accumulator
-        return accumulator
+        return self.runner.accumulator(value, accum_param)
 
     def setCheckpointDir(self, dirName: PathLike) -> None:
         """Checkpoints go in a private subfolder, which `stop` removes."""
@@ -109,12 +143,10 @@ class Context:
         batch = 1 if isinstance(items, builtins.range) else max(1, min(len(items) // count, 1024))
         batches = -(-len(items) // batch)
         bounds = [at * batches // count * batch for at in builtins.range(count + 1)]
-        slices = [items[start:end] for start, end in pairwise(bounds)]
-        pieces = list(map(Sealed, slices))
-        sizes = [max(len(piece.parcel), 8 * len(some)) for piece, some in zip(pieces, slices)]
-        source = Source("parallelize", pieces, sizes, _runs)
-        is_big = sum(len(piece.parcel) for piece in pieces) > _SENT_WITH_EVERY_STAGE
-        return RDD(self, Kept("the driver's data", source, self.defaultParallelism) if is_big else source)
+        slices = [Slice.of(items[start:end]) for start, end in pairwise(bounds)]
+        source = Read("parallelize", slices, SliceReader())
+        is_big = sum(len(piece.records.parcel) for piece in slices) > _SENT_WITH_EVERY_STAGE
+        return RDD(self, Cache("the driver's data", source) if is_big else source)
 
     def range(self, start: int, end: int | None = None, step: int = 1, numSlices: int | None = None) -> RDD:
         return self.parallelize(
@@ -122,7 +154,7 @@ class Context:
         )
 
     def emptyRDD(self) -> RDD:
-        return RDD(self, Source("emptyRDD", [], [], _runs))
+        return RDD(self, Read("emptyRDD", [], SliceReader()))
 
     def union(self, rdds: Sequence[RDD]) -> RDD:
         return rdds[0]._union(rdds[1:]) if rdds else self.emptyRDD()
@@ -130,65 +162,48 @@ class Context:
     def textFile(
         self, name: Paths, minPartitions: int | None = None, use_unicode: bool = True, encoding: str = "utf-8"
     ) -> RDD:
-        reader = readers.lines if use_unicode else readers.byte_lines
-        return self._files("textFile", name, minPartitions, reader, encoding if use_unicode else "latin-1", cut=True)
+        return self._files("textFile", name, minPartitions, Text(binary=not use_unicode), encoding)
 
     def jsonFile(self, name: Paths, minPartitions: int | None = None, encoding: str = "utf-8") -> RDD:
         """JSON Lines: a value for each line that is not blank."""
-        return self._files("jsonFile", name, minPartitions, readers.json_lines, encoding, cut=True)
+        return self._files("jsonFile", name, minPartitions, JsonLines(), encoding)
 
     def csvFile(
         self, name: Paths, minPartitions: int | None = None, sep: str = ",", skip: int = 0, encoding: str = "utf-8"
     ) -> RDD:
         """Rows as dicts of strings. Each file has a header, after `skip` lines, and is read whole by one task."""
-        if not isinstance(sep, str) or len(sep) != 1 or sep in '"\r\n':
-            raise UsageError(f'sep must be one character, such as ";" or "\\t", not {sep!r}')
-        reader = partial(csv_rows, sep, parse_count("skip", skip, 0))
-        return self._files("csvFile", name, minPartitions, reader, encoding)
+        return self._files("csvFile", name, minPartitions, Csv(sep, skip=skip), encoding)
 
     def wholeTextFiles(
         self, path: Paths, minPartitions: int | None = None, use_unicode: bool = True, encoding: str = "utf-8"
     ) -> RDD:
-        return self._files("wholeTextFiles", path, minPartitions, readers.whole, encoding if use_unicode else None)
+        return self._files("wholeTextFiles", path, minPartitions, None, encoding if use_unicode else None)
 
     def binaryFiles(self, path: Paths, minPartitions: int | None = None) -> RDD:
-        return self._files("binaryFiles", path, minPartitions, readers.whole, None)
+        return self._files("binaryFiles", path, minPartitions, None, None)
 
     def pickleFile(self, name: Paths, minPartitions: int | None = None) -> RDD:
-        return self._files("pickleFile", name, minPartitions, lambda _, handle: pickle_files.decode(handle), None)
+        return self._files("pickleFile", name, minPartitions, Pickle(), None)
 
-    def _files(
-        self,
-        name: str,
-        paths: Paths,
-        least: int | None,
-        reader: readers.Reader,
-        encoding: str | None,
-        cut: bool = False,
-    ) -> RDD:
+    def _files(self, name: str, paths: Paths, least: int | None, format: Format | None, encoding: str | None) -> RDD:
+        """With no format, each file's path and contents."""
         least = self.defaultParallelism if least is None else max(1, parse_count("minPartitions", least, 0))
-        encoding = splits.parse_encoding(encoding)
-        listing = Listing(part.removeprefix("file://") for path in parse_paths("path", paths) for part in _listed(path))
-        size = min(_BIGGEST_SPLIT, -(-sum(file.size for file in listing.files) // least))
-        # A file is cut only if it is well over its share, so that no task gets a crumb.
-        pieces = [
-            split
-            for file in listing.files
-            for split in splits.cut([file], size if cut and file.size > 1.2 * size else None, encoding)
-        ]
-        tasks = splits.bundle(pieces, max(least, self.defaultParallelism))
-        source = Source(
-            name, [task.work for task in tasks], [task.size for task in tasks], partial(readers.read, reader, encoding)
-        )
+        decoding = Decoding.parse(encoding, None)
+        listing = Listing(names := parse_paths("path", paths), commas=True)
+        splits = Splits.for_dataset(listing.files, bool(format and can_cut(format, decoding)), least, self.runner.ranks)
+        reader = RecordReader(format, decoding) if format else WholeFileReader(decoding)
+        source = self.runner.read(name, splits, reader, listing.totals(), names)
         source.listing = listing
         return RDD(self, source)
 
 
-def _listed(path: str) -> list[str]:
-    """PySpark takes several paths joined by commas."""
-    return [path] if os.path.lexists(path) else path.split(",")
+def _name_of_next() -> str:
+    """Says which checkpoint is the next Context's. One that is made after a failure takes over from it."""
+    name = f"{os.path.abspath(sys.argv[0])}"
+    if element := environment.variable("SLURM_ARRAY_TASK_ID"):
+        name += f" [{element}]"
+    return f"{name} ({_ended_well + 1})" if _ended_well else name
 
 
-def _runs(piece: Sealed) -> Iterator[Any]:
-    items = piece.open()
-    return (items[start : start + RUN_ROWS] for start in range(0, len(items), RUN_ROWS))
+def _nodes_of(datasets: Iterable[RDD]) -> list[Any]:
+    return [dataset.node for dataset in list(datasets) if dataset.node]

@@ -2,19 +2,20 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Protocol, Self
+from weakref import WeakSet
 
-from mapducer.api.dataset.nodes import Checkpointed, Kept, Node, Partitioner, Piped, Source, Step, Stored, lineage
-from mapducer.api.dataset.session import as_values
-from mapducer.api.dataset.shuffles import Moved
 from mapducer.base.errors import UsageError, brief
 from mapducer.base.units import parse_count
-from mapducer.io.output_folder import OutputFolder
-from mapducer.runtime.settings import Settings
+from mapducer.plan.actions import Action
+from mapducer.plan.code import Live, Sealed
+from mapducer.plan.interfaces import Form, Task
+from mapducer.plan.nodes import ByColumn, Cache, Layout, Node, Partitioner, Plan, Shuffle, Steps, is_stored
+from mapducer.plan.reductions import side_step
+from mapducer.plan.steps import Step
+from mapducer.runtime.runner import Runner
 from mapducer.storage import columns
-
-if TYPE_CHECKING:
-    from mapducer.api.dataset.context import Context
+from mapducer.storage.pairs import Pairs
 
 # A longer chain of fused steps is stored part-way, so that no lineage can overflow the stack.
 _DEEPEST = 48
@@ -24,6 +25,17 @@ class BadValue(UsageError, ValueError):
     """Raised where PySpark raises ValueError."""
 
 
+class Owner(Protocol):
+    """What a dataset needs of its Context."""
+
+    runner: Runner
+    datasets: "WeakSet[Any]"
+
+    def checkpoint_folder(self) -> str: ...
+
+    def run(self, plan: Plan) -> None: ...
+
+
 class Core:
     """Either a node of the plan, or a narrow step on another dataset.
 
@@ -31,16 +43,16 @@ class Core:
     cache, a union or an action is applied.
     """
 
-    def __init__(self, context: "Context", node: Node | None) -> None:
+    def __init__(self, context: Owner, node: Node | None) -> None:
         self.context = context
         self.node = node
-        self._ranks = context.defaultParallelism
-        self._pending: tuple[Core, str, Step] | None = None
+        self._ranks = context.runner.ranks
+        self._pending: tuple[Core, Step] | None = None
         self._depth = node.depth if node else 0
         self._partitions = node.partitions if node else 0
         self.partitioner: Partitioner | None = node.partitioner if node else None
-        self._cache: Kept | None = None
-        context.driver.datasets.add(self)
+        self._cache: Cache | None = None
+        context.datasets.add(self)
 
     def __reduce__(self) -> Any:
         raise UsageError("a dataset cannot be used inside another's function; collect and broadcast it, or use join")
@@ -51,24 +63,36 @@ class Core:
     def _of(self, node: Node) -> Self:
         return type(self)(self.context, node)
 
-    def _then(self, name: str, step: Step, keeps_keys: bool = False) -> Self:
+    def _with(self, step: Step, keeps_keys: bool = False) -> Self:
         parent = self._of(self._sealed()) if self._depth >= _DEEPEST else self
         child = type(self)(self.context, None)
-        child._pending = parent, name, step
+        child._pending = parent, step
         child._depth, child._partitions = parent._depth + 1, parent._partitions
         child.partitioner = self.partitioner if keeps_keys else None
         return child
 
+    def _then(
+        self, name: str, function: Callable[[Iterator[Any], Task], Iterable[Any]], keeps_keys: bool = False
+    ) -> Self:
+        """A step over each partition's records."""
+        return self._with(Step(name, function), keeps_keys)
+
+    @property
+    def _form(self) -> Form:
+        return self._pending[1].gives if self._pending else self.node.form  # type: ignore[union-attr]
+
     def _sealed(self) -> Node:
         """A node for this dataset, with room for more steps on top."""
-        names, steps, base = [], [], self
+        steps, base = [], self
         while base._pending:
-            base, name, step = base._pending
-            names.append(name)
+            base, step = base._pending
             steps.append(step)
         assert base.node
-        node = Piped(" → ".join(reversed(names)), base.node, steps[::-1], self.partitioner) if steps else base.node
-        return Kept("long lineage", node, self._ranks) if node.depth >= _DEEPEST else node
+        node = base.node
+        if steps:
+            node = Steps(node, steps[::-1], Sealed)
+            node.partitioner = self.partitioner
+        return Cache("long lineage", node) if node.depth >= _DEEPEST else node
 
     def _sibling(self, other: "Core") -> Node:
         self._check_sibling(other)
@@ -84,41 +108,43 @@ class Core:
 
     def _moved(self, name: str, partitions: int, addressed: Step) -> Self:
         """`addressed` gives pairs of (partition, record)."""
-        return self._of(Moved(name, [self._then(name, addressed)._sealed()], partitions, self._ranks))
+        shuffle = Shuffle(name, self._with(addressed)._sealed(), Layout.of(partitions, self._ranks), ByColumn())
+        return self._of(Steps(shuffle, [side_step("values")], Live))
 
     def _count_for(self, numPartitions: int | None) -> int:
         return max(1, self._partitions) if numPartitions is None else parse_count("numPartitions", numPartitions, 1)
 
     def _run(
-        self, name: str, function: Callable[[Iterator[Any]], Any], partitions: Iterable[int] | None = None
+        self,
+        name: str,
+        function: Callable[[Iterator[Any]], Any],
+        partitions: range | None = None,
+        form: Form = Form.RECORDS,
     ) -> list[Any]:
         """`function` of each partition's records."""
-        return self._run_numbered(name, lambda _, records: function(records), partitions)
+        action = Action(name, Sealed(lambda items, _: function(items)), form)
+        self.context.run(Plan(self._sealed(), action, name, None if partitions is None else [partitions]))
+        return action.results
 
-    def _run_numbered(
-        self, name: str, function: Callable[[int, Iterator[Any]], Any], partitions: Iterable[int] | None = None
-    ) -> list[Any]:
-        numbers = range(self._partitions) if partitions is None else partitions
-        return self.context.driver.run(self._sealed(), name, function, numbers)
+    def _counts(self, name: str, partitions: range | None = None) -> list[int]:
+        """The number of records in each partition."""
+        if self._form in (Form.PAIRS, Form.COLUMNS):
+            return self._run(name, lambda batches: sum(map(len, batches)), partitions, self._form)
+        return self._run(name, count, partitions)
 
-    def _fetch(self, name: str, partitions: Iterable[int] | None = None) -> list[Any]:
+    def _fetch(self, name: str, partitions: range | None = None) -> list[Any]:
         """The partitions' records, each as it was when it was yielded."""
-        blocks = self._run(name, lambda records: [pairs.to_block() for pairs in as_values(records)], partitions)
+        blocks = self._run(name, _as_blocks, partitions, Form.COLUMNS)
         records: list[Any] = []
         for block in chain.from_iterable(blocks):
-            records += columns.decode(block.to_pairs().values)
+            records += columns.decode(block.to_pairs().keys)
         return records
-
-    def _refuse_to_replace_input(self, output: OutputFolder) -> None:
-        for node in lineage([self._sealed()]):
-            if isinstance(node, Source) and node.listing:
-                node.listing.refuse_to_overlap(output.name, Settings())
 
     def persist(self, storageLevel: object = None) -> Self:
         """Keep each partition once it is computed: in memory within the budget, and in LMDB past it."""
         if not self._cache:
             parent = self._sealed()
-            self._cache = Kept("cache", parent, self._ranks)
+            self._cache = Cache("cache", parent)
             self._cache.depth = parent.depth + 1  # once unpersisted, it is read through
             self._become(self._cache)
         self._cache.enabled = True
@@ -138,24 +164,37 @@ class Core:
 
     def checkpoint(self) -> None:
         """At the next action, save the data in the checkpoint folder and forget how it was computed."""
-        self._become(Checkpointed(self._sealed(), self._ranks, self.context.checkpoint_folder()))
+        self._make_final("checkpoint", self.context.checkpoint_folder())
 
     def localCheckpoint(self) -> None:
         """As `checkpoint`, but the data stays with the ranks."""
-        self._become(Checkpointed(self._sealed(), self._ranks, None))
+        self._make_final("localCheckpoint", None)
+
+    def _make_final(self, name: str, folder: str | None) -> None:
+        cache = Cache(name, self._sealed())
+        cache.is_final, cache.folder = True, folder
+        self._become(cache)
 
     def isCheckpointed(self) -> bool:
-        return isinstance(self.node, Checkpointed) and not self.node.parents
+        return isinstance(self.node, Cache) and self.node.is_final and self.context.runner.is_stored(self.node)
 
     def toDebugString(self) -> bytes:
         """The plan, newest step first. `+-` marks where a stage ends."""
         lines, seen, nodes = [], set(), [(self._sealed(), 0)]
         while nodes:
             node, indent = nodes.pop()
-            stored = isinstance(node, Stored) and node.enabled
-            state = " [stored]" if isinstance(node, Stored) and node.is_complete else ""
+            stored = is_stored(node)
+            state = " [stored]" if self.context.runner.is_stored(node) else ""
             lines.append(f"{'   ' * min(indent, 20)}{'+-' if stored else '| '}({node.partitions}) {node.name}{state}")
             if node.id not in seen:
                 seen.add(node.id)
                 nodes += [(parent, indent + stored) for parent in reversed(node.parents)]
         return "\n".join(lines).encode()
+
+
+def count(records: Iterable[Any]) -> int:
+    return sum(1 for _ in records)
+
+
+def _as_blocks(batches: Iterable[Any]) -> list[Any]:
+    return [Pairs(column).to_block() for column in batches]

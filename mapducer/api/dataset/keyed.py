@@ -3,35 +3,39 @@
 import copy
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import repeat
 from typing import Any, Self
 
 from mapducer.api.dataset.aggregators import Binary, Combining, Reducing
 from mapducer.api.dataset.core import Core
 from mapducer.api.dataset.narrow import Function, Narrow
-from mapducer.api.dataset.nodes import Partitioner, SortedWithin
-from mapducer.api.dataset.shared import Sealed
-from mapducer.api.dataset.shuffles import Aggregated, Grouped, Partitioned, Sorted
+from mapducer.plan import reductions
+from mapducer.plan.code import Sealed
+from mapducer.plan.interfaces import Form
+from mapducer.plan.nodes import ByFunction, ByHash, Layout, Node, Partitioner, Shuffle
+from mapducer.plan.steps import Step
 from mapducer.shuffle.aggregate import Distinct
 from mapducer.storage.columns import IMMUTABLE
+from mapducer.storage.pairs import Pairs
 
 Count = int | None
 Routing = Callable[[Any], int] | None
-_NOTHING = (None,)
 
 
 class Keyed(Narrow):
     def keys(self) -> Self:
-        return self._then("keys", lambda _, pairs: (pair[0] for pair in pairs))
+        return self._side("keys")
 
     def values(self) -> Self:
-        return self._then("values", lambda _, pairs: (pair[1] for pair in pairs))
+        return self._side("values")
+
+    def _side(self, side: str) -> Self:
+        return self._with(reductions.side_step(side) if self._form is Form.PAIRS else Step.of_records(side))
 
     def mapValues(self, f: Function) -> Self:
-        return self._then("mapValues", lambda _, pairs: ((pair[0], f(pair[1])) for pair in pairs), True)
+        return self._with(Step.of_records("mapValues", f), True)
 
     def flatMapValues(self, f: Function) -> Self:
-        return self._then("flatMapValues", lambda _, pairs: ((pair[0], x) for pair in pairs for x in f(pair[1])), True)
+        return self._with(Step.of_records("flatMapValues", f), True)
 
     def _partitioner(self, numPartitions: Count, function: Routing, others: Sequence[Core] = ()) -> Partitioner:
         """Unless told otherwise, stay partitioned as an input already is, so that it need not move."""
@@ -45,10 +49,23 @@ class Keyed(Narrow):
         partitioner = Partitioner(self._count_for(numPartitions), Sealed(partitionFunc) if partitionFunc else None)
         if partitioner == self.partitioner:
             return self
-        return self._of(Partitioned("partitionBy", [self._sealed()], partitioner, self._ranks))
+        return self._of(self._shuffles("partitionBy", [self._sealed()], partitioner, keep_order=True)[0])
+
+    def _shuffles(
+        self, name: str, parents: list[Node], partitioner: Partitioner, combiner: Any = None, keep_order: bool = False
+    ) -> list[Shuffle]:
+        """A shuffle of each parent, all laid out alike."""
+        size = 0 if keep_order or partitioner.function else sum(parent.size for parent in parents)
+        layout = Layout.of(partitioner.partitions, self._ranks, size)
+        routing = ByFunction(partitioner.function) if partitioner.function else ByHash()
+        shuffles = [Shuffle(name, parent, layout, routing, combiner) for parent in parents]
+        for shuffle in shuffles:
+            shuffle.partitioner = partitioner
+        return shuffles
 
     def _aggregated(self, name: str, make: Callable[[], Any], numPartitions: Count, function: Routing) -> Self:
-        return self._of(Aggregated(name, self._sealed(), self._partitioner(numPartitions, function), self._ranks, make))
+        (shuffle,) = self._shuffles(name, [self._sealed()], self._partitioner(numPartitions, function), Sealed(make))
+        return self._of(reductions.aggregated(name, shuffle))
 
     def reduceByKey(self, func: Binary, numPartitions: Count = None, partitionFunc: Routing = None) -> Self:
         return self._aggregated("reduceByKey", partial(Reducing, func), numPartitions, partitionFunc)
@@ -86,12 +103,15 @@ class Keyed(Narrow):
         return self._as_keys()._aggregated("distinct", Distinct, numPartitions, None).keys()
 
     def _as_keys(self) -> Self:
-        return self._then("as keys", lambda _, xs: zip(xs, repeat(None)))
+        return self._with(Step("as keys", lambda batches, _: map(Pairs, batches), Form.COLUMNS, Form.PAIRS, True))
 
     def _grouped(self, name: str, others: Sequence[Core], numPartitions: Count, function: Routing = None) -> Self:
         """Records of (key, my values, the first other's values, ...)."""
+        return self._of(reductions.grouped(name, self._together(name, others, numPartitions, function)))
+
+    def _together(self, name: str, others: Sequence[Core], numPartitions: Count, function: Routing) -> list[Shuffle]:
         parents = [self._sealed(), *map(self._sibling, others)]
-        return self._of(Grouped(name, parents, self._partitioner(numPartitions, function, others), self._ranks))
+        return self._shuffles(name, parents, self._partitioner(numPartitions, function, others))
 
     def groupByKey(self, numPartitions: Count = None, partitionFunc: Routing = None) -> Self:
         return self._grouped("groupByKey", [], numPartitions, partitionFunc)
@@ -106,39 +126,28 @@ class Keyed(Narrow):
         return self._grouped("groupWith", [other, *others], None)._nested()
 
     def _nested(self) -> Self:
-        return self._then("cogroup", lambda _, groups: ((group[0], group[1:]) for group in groups), True)
+        return self._then("cogroup", lambda groups, _: ((group[0], group[1:]) for group in groups), True)
 
-    def _joined(
-        self, name: str, other: Core, numPartitions: Count, no_left: Sequence[None], no_right: Sequence[None]
-    ) -> Self:
-        """`no_left` and `no_right` stand in for a side that lacks the key."""
-        return self._grouped(name, [other], numPartitions)._then(
-            name,
-            lambda _, groups: (
-                (key, (left, right))
-                for key, lefts, rights in groups
-                for left in lefts or no_left
-                for right in rights or no_right
-            ),
-            True,
-        )
+    def _joined(self, name: str, other: Core, numPartitions: Count, keep_left: bool, keep_right: bool) -> Self:
+        left, right = self._together(name, [other], numPartitions, None)
+        return self._of(reductions.joined(name, left, right, keep_left, keep_right))
 
     def join(self, other: Core, numPartitions: Count = None) -> Self:
-        return self._joined("join", other, numPartitions, (), ())
+        return self._joined("join", other, numPartitions, False, False)
 
     def leftOuterJoin(self, other: Core, numPartitions: Count = None) -> Self:
-        return self._joined("leftOuterJoin", other, numPartitions, (), _NOTHING)
+        return self._joined("leftOuterJoin", other, numPartitions, True, False)
 
     def rightOuterJoin(self, other: Core, numPartitions: Count = None) -> Self:
-        return self._joined("rightOuterJoin", other, numPartitions, _NOTHING, ())
+        return self._joined("rightOuterJoin", other, numPartitions, False, True)
 
     def fullOuterJoin(self, other: Core, numPartitions: Count = None) -> Self:
-        return self._joined("fullOuterJoin", other, numPartitions, _NOTHING, _NOTHING)
+        return self._joined("fullOuterJoin", other, numPartitions, True, True)
 
     def subtractByKey(self, other: Core, numPartitions: Count = None) -> Self:
         return self._grouped("subtractByKey", [other], numPartitions)._then(
             "subtractByKey",
-            lambda _, groups: ((key, value) for key, mine, theirs in groups if not theirs for value in mine),
+            lambda groups, _: ((key, value) for key, mine, theirs in groups if not theirs for value in mine),
             True,
         )
 
@@ -163,7 +172,10 @@ class Keyed(Narrow):
         return self._sorted("sortByKey", ascending, numPartitions, keyed=True)
 
     def _sorted(self, name: str, ascending: bool, numPartitions: Count, keyed: bool) -> Self:
-        return self._of(Sorted(name, self._sealed(), self._count_for(numPartitions), self._ranks, not ascending, keyed))
+        node = reductions.sorted_across(
+            name, self._sealed(), self._count_for(numPartitions), self._ranks, not ascending
+        )
+        return self._of(node) if keyed else self._of(node).values()
 
     def repartitionAndSortWithinPartitions(
         self,
@@ -173,6 +185,6 @@ class Keyed(Narrow):
         keyfunc: Function = lambda key: key,
     ) -> Self:
         partitioned = self.partitionBy(numPartitions, partitionFunc)
-        node = SortedWithin(partitioned.keyBy(lambda pair: keyfunc(pair[0]))._sealed(), not ascending)
-        node.partitioner = partitioned.partitioner
-        return self._of(node)
+        ordered = partitioned.keyBy(lambda pair: keyfunc(pair[0]))._with(reductions.sort_step(not ascending)).values()
+        ordered.partitioner = partitioned.partitioner
+        return ordered

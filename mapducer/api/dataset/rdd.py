@@ -6,27 +6,20 @@ import heapq
 import math
 import operator
 import random
-import zlib
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, chain, islice
 from typing import Any
 
-from mapducer.api.dataset import pickle_files, statistics
+from mapducer.api.dataset import statistics
 from mapducer.api.dataset.aggregators import Binary
-from mapducer.api.dataset.core import BadValue
-from mapducer.api.dataset.keyed import Keyed
-from mapducer.api.dataset.narrow import Function, count
-from mapducer.base.errors import UsageError
-from mapducer.cluster import signals
-from mapducer.io import lines, part_files
-from mapducer.io.output_folder import OutputFolder
-from mapducer.runtime.settings import PathLike, parse_path
-from mapducer.storage import columns
+from mapducer.api.dataset.core import BadValue, count
+from mapducer.api.dataset.narrow import Function
+from mapducer.api.dataset.saving import Saving
 
 
-class RDD(Keyed):
+class RDD(Saving):
     """A lazy, partitioned collection, with the names, signatures and meanings of PySpark's."""
 
     def collect(self) -> list[Any]:
@@ -37,7 +30,9 @@ class RDD(Keyed):
 
     def toLocalIterator(self, prefetchPartitions: bool = False) -> Iterator[Any]:
         sealed = self._of(self._sealed())
-        return chain.from_iterable(sealed._fetch("toLocalIterator", [at]) for at in range(self._partitions))
+        return chain.from_iterable(
+            sealed._fetch("toLocalIterator", range(at, at + 1)) for at in range(self._partitions)
+        )
 
     def take(self, num: int) -> list[Any]:
         taken: list[Any] = []
@@ -49,7 +44,7 @@ class RDD(Keyed):
         return taken[:num]
 
     def _head(self, size: int) -> "RDD":
-        return self._then("take", lambda _, xs: islice(xs, size))
+        return self._then("take", lambda xs, _: islice(xs, size))
 
     def first(self) -> Any:
         return _one(self.take(1), "first")
@@ -72,15 +67,17 @@ class RDD(Keyed):
     def takeSample(self, withReplacement: bool, num: int, seed: int | None = None) -> list[Any]:
         if num < 0:
             raise BadValue(f"the sample size must be 0 or more, not {num}")
-        starts = list(accumulate(self._run("takeSample", count), initial=0))
+        starts = list(accumulate(self._counts("takeSample"), initial=0))
         draw, rows = random.Random(seed), range(starts[-1])
         chosen = draw.choices(rows, k=num) if withReplacement and rows else draw.sample(rows, min(num, len(rows)))
         wanted = set(chosen)
-        picked = self._then("takeSample", lambda at, xs: (p for p in enumerate(xs, starts[at]) if p[0] in wanted))
+        picked = self._then(
+            "takeSample", lambda xs, task: (p for p in enumerate(xs, starts[task.partition]) if p[0] in wanted)
+        )
         return list(map(picked.collectAsMap().__getitem__, chosen))
 
     def count(self) -> int:
-        return sum(self._run("count", count))
+        return sum(self._counts("count"))
 
     def countByValue(self) -> dict[Any, int]:
         totals: Counter[Any] = Counter()
@@ -154,41 +151,8 @@ class RDD(Keyed):
 
         self._run("foreachPartition", run)
 
-    def saveAsTextFile(self, path: PathLike, compressionCodecClass: str | None = None, overwrite: bool = False) -> None:
-        if compressionCodecClass and "gzip" not in compressionCodecClass.lower():
-            raise UsageError(f'the only codec is "gzip", not {compressionCodecClass!r}')
-        if compressionCodecClass:
-            self._save("saveAsTextFile", path, overwrite, lambda xs: _gzipped(_text(xs)), ".gz")
-        else:
-            self._save("saveAsTextFile", path, overwrite, _text)
-
-    def saveAsPickleFile(self, path: PathLike, batchSize: int = 10, overwrite: bool = False) -> None:
-        self._save("saveAsPickleFile", path, overwrite, pickle_files.encode)
-
-    def _save(self, name: str, path: PathLike, overwrite: bool, encode: Function, suffix: str = "") -> None:
-        output = OutputFolder(parse_path("path", path), overwrite)
-        self._refuse_to_replace_input(output)
-        with signals.caught():
-            try:
-                output.prepare()
-                self._run_numbered(name, lambda at, xs: part_files.write(output, f"part-{at:05}{suffix}", encode(xs)))
-                output.publish()
-            finally:
-                output.discard()
-
 
 def _one(results: list[Any], action: str) -> Any:
     if not results:
         raise BadValue(f"cannot take the {action} of an empty dataset")
     return results[0]
-
-
-def _text(records: Iterable[Any]) -> Iterator[Any]:
-    for run in lines.texts(records):
-        yield columns.text_of(lines.utf8(["\n".join(run) + "\n"]))[0]
-
-
-def _gzipped(pieces: Iterable[Any]) -> Iterator[bytes]:
-    compressor = zlib.compressobj(wbits=31)
-    yield from map(compressor.compress, pieces)
-    yield compressor.flush()

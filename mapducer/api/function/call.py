@@ -1,22 +1,23 @@
 """The call, and its checks."""
 
 from collections.abc import Callable, Iterable
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from mapducer.api.function.plan import Functions, Plan, parse_functions
+from mapducer.api.function import plan
 from mapducer.base.units import parse_size
 from mapducer.cluster.teams import Team
+from mapducer.io import sinks
+from mapducer.io.contents import Lines
+from mapducer.io.file_reader import MapperReader
 from mapducer.io.listing import Listing
-from mapducer.io.output_folder import OutputFolder
-from mapducer.io.splits import parse_encoding
-from mapducer.runtime.job import Job, run_job
+from mapducer.io.source import Decoding
+from mapducer.io.splits import Splits
+from mapducer.plan.code import Live
+from mapducer.plan.nodes import Node
+from mapducer.runtime.calls import Call, run_call
 from mapducer.runtime.report import Report
+from mapducer.runtime.runner import Runner
 from mapducer.runtime.settings import PathLike, Settings, parse_flag, parse_path, parse_paths
-
-if TYPE_CHECKING:
-    from mapducer.runtime.journal import Journal
-    from mapducer.runtime.worker import Worker
 
 
 def mapducer(
@@ -41,6 +42,10 @@ def mapducer(
     retries: int = 0,
     progress: bool = True,
     report: PathLike | None = None,
+    trust_checkpoint: bool = False,
+    max_errors: int = 0,
+    profile: bool = False,
+    sample: float | None = None,
 ) -> Report:
     """Map every input file to (key, value) pairs, reduce each key's values, and write one part per rank.
 
@@ -51,28 +56,28 @@ def mapducer(
 
     Raises MapducerError, on every rank, if anything fails. Nothing is published then.
     """
-    functions = Functions(mapfunc, reducefunc, combiner, outputformat)
+    functions = plan.Functions(*map(Live, (mapfunc, reducefunc, combiner, outputformat)))
 
-    def plan(team: Team) -> Job[Plan]:
-        settings = Settings.parse(numkids, usedb, memory, scratch, retries, progress, checkpoint, depends, report)
-        builtin, form = parse_functions(functions)
-        options = (
-            parse_flag("sort", sort),
-            split if split is None else parse_size("split", split),
-            parse_encoding(encoding),
+    def decide(team: Team) -> Call:
+        settings = Settings.parse(
+            *(numkids, usedb, memory, scratch, retries, progress, checkpoint, depends, report),
+            *(trust_checkpoint, max_errors, profile, sample),
         )
+        plan.parse_functions(functions)
+        is_sorted, size = parse_flag("sort", sort), split if split is None else parse_size("split", split)
+        decoding = Decoding.parse(encoding, None)
         output_path = parse_path("outputdir", outputdir)
-        output = OutputFolder(output_path, parse_flag("overwrite", overwrite))
+        output = sinks.folder(output_path, Lines(), parse_flag("overwrite", overwrite))
         output.refuse_to_hold(settings.scratch, settings.checkpoint, settings.report)
-        listing = Listing(parse_paths("inputdir", inputdir))
+        listing = Listing(paths := parse_paths("inputdir", inputdir))
         listing.refuse_to_overlap(output_path, settings)
-        planned = Plan(listing.files, builtin, reducefunc is None, form, *options)
-        return Job(planned, output, settings, team.size_for(settings.numkids), totals=listing.totals())
 
-    return run_job(plan, partial(_work, functions), functions, comm)
+        def graph(runner: Runner) -> Node:
+            pieces = Splits.for_mapper(listing.files, None, decoding, size)
+            reader = MapperReader(functions.mapfunc, None, decoding)
+            source = runner.read("read", pieces, reader, listing.totals(), paths)
+            return plan.graph(functions, source, runner, pieces.unpacked_size(), is_sorted)
 
+        return Call(settings, team.size_for(settings.numkids), output, graph)
 
-def _work(functions: Functions, worker: "Worker", journal: "Journal", job: Job[Plan]) -> None:
-    from mapducer.api.function.stages import Stages
-
-    Stages(functions, worker, journal, job).run()
+    return run_call(decide, functions, comm)

@@ -67,10 +67,6 @@ def _routed(data: Indices, starts: Indices, ends: Indices, ids: Indices, reducer
     return Pairs(columns.excerpts(data, starts, ends, order), pa.array(ids.astype(np.min_scalar_type(reducers))[order]))
 
 
-def reducer_of(records: Pairs) -> Indices:
-    return records.values.to_numpy()  # type: ignore[no-any-return]
-
-
 def as_text(records: Pairs) -> Any:
     """The records as lines."""
     lines = columns.compute("binary_join_element_wise", records.keys, pa.scalar(b""), pa.scalar(b"\n"))

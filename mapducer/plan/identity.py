@@ -1,0 +1,103 @@
+"""What makes a stage, and each of its tasks, the same as one in an earlier run."""
+
+import hashlib
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from mapducer.plan.fingerprint import digests
+from mapducer.plan.nodes import Node, Read, is_stored, leaves, lineage
+
+
+def digest(*parts: object) -> str:
+    return hashlib.blake2b(ascii(parts).encode(), digest_size=16).hexdigest()
+
+
+class Key(NamedTuple):
+    """Names a piece of work, with and without the code that does it."""
+
+    exact: str
+    trusting: str
+
+    def then(self, *parts: object) -> "Key":
+        return Key(digest(self.exact, parts), digest(self.trusting, parts))
+
+    def then_with(self, other: "Key") -> "Key":
+        return Key(*map(digest, self, other))
+
+
+class Identity(NamedTuple):
+    """A stage, apart from the splits that it reads: each task adds its own."""
+
+    key: Key
+    place: str  # the same for the stage that stood here in an earlier run, whatever has changed
+    parts: dict[str, str]  # a digest of each thing that counts, under a name for messages
+
+
+def code_parts(holders: Iterable[object]) -> dict[str, str]:
+    """A digest of each thing that decides what these functions do."""
+    parts: dict[str, str] = {}
+    for holder in filter(None, holders):
+        for label, value in digests(holder).items():
+            parts[label] = digest(parts[label], value) if label in parts else value
+    return parts
+
+
+class Identities:
+    """Names a script's stages in turn. A stage that is run twice has two names, as it may draw or act twice."""
+
+    def __init__(self, surroundings: dict[str, str]) -> None:
+        """`surroundings` are parts that every stage depends on."""
+        self._surroundings = surroundings | {"Python's version": digest(sys.version_info[:2])}
+        self._finished: Counter[str] = Counter()
+
+    def of(self, node: Node, output: Iterable[object], upstream: Callable[[Node], Key | None]) -> Identity | None:
+        """The stage that reads `node`, and passes it through the functions in `output`. None if it has no name."""
+        nodes = list(lineage([node], is_stored))
+        earlier = [upstream(node) for node in nodes if is_stored(node)]
+        if None in earlier:
+            return None
+        places = {node.id: place for place, node in enumerate(nodes)}
+        running = [node for node in nodes if not is_stored(node)]
+        shape = [(type(node).__name__, [places[parent.id] for parent in node.parents]) for node in running]
+        options = {"the options": digest([node.options for node in nodes]), **self._surroundings}
+        code = code_parts([*(node.code for node in running), *output])
+        exact, trusting = ([key[at] for key in filter(None, earlier)] for at in range(2))
+        names = [digest(shape, options, sorted(code.items()), exact), digest(shape, options, trusting), digest(shape)]
+        exact_name, trusting_name, place = (f"{name}-{self._finished[name]}" for name in names)
+        return Identity(Key(exact_name, trusting_name), place, options | code)
+
+    def finished(self, identity: Identity) -> None:
+        self._finished.update(name.partition("-")[0] for name in (*identity.key, identity.place))
+
+
+def partition_keys(node: Node, partitions: range) -> list[bytes] | None:
+    """A digest of each partition's input. None if a split cannot tell whether its data has changed."""
+    readers = {node.id: place for place, node in enumerate(lineage([node], is_stored))}
+    keys = []
+    for at in partitions:
+        inputs: list[object] = []
+        for leaf, some in leaves(node, range(at, at + 1)):
+            found = [leaf.splits[at].identity for at in some] if isinstance(leaf, Read) else [some]
+            if None in found:
+                return None
+            inputs.append((readers[leaf.id], found))
+        keys.append(bytes.fromhex(digest(inputs)))
+    return keys
+
+
+def task_key(keys: list[bytes]) -> tuple[bytes, bytes]:
+    return keys[0], hashlib.blake2b(b"".join(keys), digest_size=16).digest()
+
+
+def result_key(node: Node, output: Iterable[object], options: object) -> str | None:
+    """Names all that a plan computes, however many ranks share it out."""
+    nodes = list(lineage([node]))
+    holders = [getattr(node, name, None) for node in nodes for name in ("code", "combiner", "function")]
+    inputs = hashlib.blake2b()
+    for split in (split for node in nodes if isinstance(node, Read) for split in node.splits):
+        if split.identity is None:
+            return None
+        inputs.update(ascii(split.identity).encode())
+    return digest(sorted(code_parts([*holders, *output]).items()), inputs.digest(), options, sys.version_info[:2])

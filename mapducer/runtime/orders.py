@@ -1,0 +1,84 @@
+"""What the leader asks of the ranks, and what they answer. Loading this loads neither numpy nor Arrow."""
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from mapducer.base.errors import TaskError
+from mapducer.cluster.world import World
+from mapducer.plan.interfaces import Sink
+from mapducer.plan.nodes import Node, Stored
+from mapducer.plan.shared import Payload
+from mapducer.runtime.report import RankReport
+from mapducer.runtime.schedule import Task
+from mapducer.runtime.settings import Settings
+from mapducer.runtime.stages import Unit
+
+if TYPE_CHECKING:
+    from mapducer.runtime.worker import Worker
+
+
+class Housekeeping(NamedTuple):
+    """What is due before a stage."""
+
+    runner: int
+    settings: Settings
+    dead_nodes: list[int]
+    dead_broadcasts: list[int]
+    new_broadcasts: list[Payload]
+    check: Sink | None
+    undo: bool  # drop what the stage before stored, as it did not count
+
+
+class Order(NamedTuple):
+    """One stage. Each rank gets its own tasks beside it."""
+
+    node: Node
+    output: Stored | Sink
+    phase: str
+    seed: int
+    folder: str | None  # for journals
+    skipped: dict[str, str]  # files known to fail
+    copies: list[tuple[Unit, int, int]]  # what to copy first, from which rank to which
+    cuts: dict[int, Any]  # the ranges of each sort that it fills or reads, once they are chosen
+    stealing: bool
+    total: int  # of the tasks' sizes
+    in_bytes: bool
+
+
+class Outcome(NamedTuple):
+    """One rank's part in a stage."""
+
+    report: RankReport
+    phases: dict[str, float]
+    tally: bytes  # pickled, as accumulators may hold the script's own classes
+    finished: list[tuple[int, frozenset[str], Any]]  # each task's number, failed files and receipts
+    units: dict[int, int]  # the weight of what it now holds
+    cuts: Any
+
+
+def too_many_failures(failed: dict[str, str], allowed: int) -> TaskError:
+    """The error for one failed file more than `max_errors`."""
+    names = ", ".join(map(repr, list(failed)[:5])) + ", …" * (len(failed) > 5)
+    error = TaskError(
+        f"{len(failed):,} files failed ({names}), and max_errors is {allowed}. The last:\n{[*failed.values()][-1]}"
+    )
+    error.located = True
+    return error
+
+
+_workers: dict[int, "Worker"] = {}
+
+
+def carry_out(chores: Housekeeping, order: Order, world: World, tasks: list[Task]) -> list[Outcome]:
+    """Collective. Rank 0 gets every rank's outcome."""
+    from mapducer.runtime.worker import Worker
+
+    if world.any(chores.runner not in _workers):
+        dismiss(chores.runner, world)
+        _workers[chores.runner] = Worker(world, chores.settings)
+    return world.gather(_workers[chores.runner].run(world, chores, order, tasks))
+
+
+def dismiss(runner: int, _: World) -> None:
+    """Free all that this rank holds for a runner."""
+    if worker := _workers.pop(runner, None):
+        worker.close()

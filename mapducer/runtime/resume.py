@@ -1,0 +1,208 @@
+"""What a checkpoint means for a runner: which stages and results of an earlier run still stand."""
+
+import os
+import pickle
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+from mapducer.base.errors import notice
+from mapducer.base.file_state import tree_state
+from mapducer.base.tally import Tally
+from mapducer.cluster import exits
+from mapducer.plan.fingerprint import discount_task_changes
+from mapducer.plan.identity import Identities, Identity, Key, code_parts, digest, result_key
+from mapducer.plan.interfaces import Sink
+from mapducer.plan.nodes import Node, Plan, Stored
+from mapducer.runtime import journal
+from mapducer.runtime.checkpoint import Checkpoint
+from mapducer.runtime.executor import Result
+from mapducer.runtime.report import Report
+from mapducer.runtime.settings import Settings
+from mapducer.runtime.stages import Stage
+from mapducer.storage import scratch
+
+T = TypeVar("T")
+
+
+class Resume:
+    """With no checkpoint, nothing is ever found and nothing is kept."""
+
+    def __init__(self, settings: Settings, name: str, size: int, sink: Sink | None) -> None:
+        """A call with a single plan gives its `sink`, whose result may carry a note that outlives the checkpoint."""
+        self.ranks = size
+        self.published_ranks: int | None = None
+        self._settings, self._size, self._is_single = settings, size, sink is not None
+        self._checkpoint: Checkpoint | None = None
+        self._journaled: dict[str, Identity] = {}
+        self._facts: set[Any] = set()
+        self._result_key: str | None = None
+        if settings.checkpoint:
+            attached = sink.published_note(None) if sink and not sink.overwrite else None
+            ranks = attached.get("layout", size) if attached else size
+            self._checkpoint = Checkpoint(settings.checkpoint, name, ranks, settings.trust_checkpoint)
+            self.ranks = self._checkpoint.ranks
+            self._surroundings = {path: digest(tree_state(path)) for path in settings.depends}
+            self._identities = Identities(self._surroundings)
+
+    @property
+    def is_on(self) -> bool:
+        return self._checkpoint is not None
+
+    def tell(self, change: str) -> None:
+        if self._checkpoint:
+            self._checkpoint.tell(change)
+
+    def remember(self, name: str, make: Callable[[], T]) -> T:
+        return self._checkpoint.remember("layout", Key(name, name), make) if self._checkpoint else make()
+
+    # Stages
+
+    def identify(self, stage: Stage, upstream: Callable[[Node], Key | None]) -> None:
+        """Give the stage its identity and its journals, if it can have them."""
+        checkpoint = self._checkpoint
+        if checkpoint and (identity := self._identities.of(stage.node, stage.code, upstream)) and stage.find_keys():
+            stage.identity = identity
+            if stage.computes:
+                stage.folder, stage.seals = checkpoint.begin(identity), partial(checkpoint.seals, identity)
+                self._journaled[identity.key.exact] = identity
+        elif isinstance(stage.output, Stored) and stage.output.folder:
+            stage.folder = os.path.join(stage.output.folder, str(stage.output.id))
+            os.makedirs(stage.folder, exist_ok=True)
+            stage.keys = {some: [b"%d" % at for at in some] for some in stage.partitions}
+            stage.seals = partial(journal.seals_in, stage.folder)
+
+    def _whole_key(self, stage: Stage) -> Key:
+        """The stage together with all its input."""
+        assert stage.identity
+        return stage.identity.key.then(stage.partitions, [digest(b"".join(keys)) for keys in stage.keys.values()])
+
+    def saved(self, stage: Stage) -> Result | None:
+        """What an earlier run's stage gave, if that still stands. Its data is brought back only if it is needed."""
+        if self._checkpoint and stage.identity and (note := self._checkpoint.read("stage", self._whole_key(stage))):
+            facts, failed, tallies, receipts = note
+            if len(failed) <= self._settings.max_errors and self._checkpoint.holds(facts):
+                stage.skipped = failed
+                return Result(tallies, receipts)
+        return None
+
+    def finished(self, stage: Stage, result: Result) -> None:
+        if self._checkpoint and stage.identity:
+            self._identities.finished(stage.identity)
+            discount_task_changes()
+            facts = _facts(result)
+            self._facts |= facts
+            if result.ranks:
+                note = facts, stage.skipped, result.tallies, result.receipts
+                self._checkpoint.write("stage", self._whole_key(stage), note)
+
+    def key_of(self, stage: Stage, result: Result) -> Key | None:
+        """Names a stage's output, for the stages that read it."""
+        if not stage.identity:
+            return None
+        node = stage.output
+        assert isinstance(node, Stored)
+        key = self._whole_key(stage).then(sorted(map(ascii, _facts(result))), sorted(stage.skipped), node.options)
+        routing = sorted(code_parts([getattr(node, "function", None)]).items())
+        return key._replace(exact=digest(key.exact, routing))
+
+    def cuts(self, stage: Stage, chosen: Any) -> Any:
+        """A sort's ranges come from a sample, and finished tasks count on them, so they are kept."""
+        if not (self._checkpoint and stage.identity):
+            return chosen
+        assert isinstance(stage.output, Stored)
+        key = self._whole_key(stage).then(stage.output.options)
+        return self._checkpoint.remember("cuts", key, lambda: chosen) if chosen else self._checkpoint.read("cuts", key)
+
+    def keep_only(self, stages: list[Stage]) -> None:
+        """The journals of all other stages are no longer needed."""
+        if self._checkpoint:
+            needed = {stage.identity.key.exact for stage in stages if stage.identity}
+            for name in [name for name in self._journaled if name not in needed]:
+                self._checkpoint.retire(self._journaled.pop(name))
+
+    # Published results
+
+    def published(self, plan: Plan) -> Report | None:
+        """For a call with a single plan: the report of an earlier run that published this very result."""
+        if not (self._checkpoint and self._is_single):
+            return None
+        self._result_key = result_key(plan.node, [], (plan.sink.identity, self._surroundings))
+        note = self._note_on(plan.sink)
+        if not note or note.get("result") != self._result_key or not self._result_key:
+            return None
+        if plan.sink.overwrite and note["report"]["ranks"] != self._size:  # the user wants another number of parts
+            return None
+        if not self._checkpoint.holds(map(tuple, note["facts"])):
+            return None
+        scratch.sweep(self._settings.scratch)
+        if self._settings.progress:
+            notice(f"{plan.sink.name} already holds this job's result")
+        self.published_ranks = note["report"]["ranks"]
+        return Report.from_dict(note["report"])
+
+    def _note_on(self, sink: Sink) -> dict[str, Any] | None:
+        assert self._checkpoint
+        return sink.published_note(self._checkpoint.read("published", Key(sink.name, sink.name)))
+
+    def has_published(self, sink: Sink) -> bool:
+        """Does the sink hold, untouched, what some save of an unfinished run of this script put there?"""
+        if not self._checkpoint or self._is_single:
+            return False
+        notes = (self._checkpoint.read(kind, Key(sink.name, sink.name)) for kind in ("published", "replaced"))
+        return any(sink.published_note(note) for note in notes if note)
+
+    def name_of_save(self, stage: Stage, upstream: Callable[[Node], Key | None]) -> Key | None:
+        if not self._checkpoint or self._is_single:
+            return None
+        identity = self._identities.of(stage.node, [], upstream)
+        if not identity:
+            return None
+        self._identities.finished(identity)
+        assert isinstance(stage.output, Sink)
+        return identity.key.then(stage.partitions, stage.output.name, stage.output.identity)
+
+    def is_published(self, sink: Sink, key: Key | None) -> bool:
+        """Did an earlier run finish this save? A later save of that run may have replaced it since."""
+        assert self._checkpoint
+        note = key and self._checkpoint.read("save", key)
+        return bool(note and (sink.published_note(note) or self._checkpoint.read("committed", key)))  # type: ignore[arg-type]
+
+    def sign(self, sink: Sink, key: Key | None, report: Report) -> None:
+        """Just before the commit, so that a run which is killed after it finds the result to be its own."""
+        if not self._checkpoint:
+            return
+        note: dict[str, Any] = {}
+        if self._is_single:
+            brief = replace(report, per_rank=[], stages=[], phases={}, heaviest_keys=[], tasks_resumed=report.tasks)
+            note = {
+                "result": self._result_key,
+                "layout": self.ranks,
+                "facts": list(self._facts),
+                "report": brief.to_dict(),
+            }
+        name = Key(sink.name, sink.name)
+        if before := self._checkpoint.read("published", name):
+            self._checkpoint.write("replaced", name, before)
+        note = sink.sign(note)
+        if key:
+            self._checkpoint.write("save", key, note)
+        self._checkpoint.write("published", name, note, durable=True)
+
+    def committed(self, key: Key | None) -> None:
+        if self._checkpoint and key:
+            self._checkpoint.write("committed", key, True)
+
+    def close(self, succeeded: bool) -> None:
+        if checkpoint := self._checkpoint:
+            checkpoint.close()
+            if succeeded:
+                # Notes stay until the script has ended well, so that a rerun passes quickly over this part of it.
+                checkpoint.remove(keep_notes=self._settings.supervised or not self._is_single)
+                exits.on_success(checkpoint.remove)
+
+
+def _facts(result: Result) -> frozenset[Any]:
+    tallies: list[Tally] = list(map(pickle.loads, result.tallies))
+    return frozenset().union(*(counted.facts for counted in tallies))
