@@ -28,6 +28,7 @@ class SimulatedTransport(Transport):
         self.rank, self.hosts = rank, network.hosts
         self.network = network
         self.incoming = {}  # by sender, since only one sender's messages keep their order
+        self.had_news = False
         self.turn = threading.Semaphore(0)
 
     def send(self, rank, frames):
@@ -43,13 +44,16 @@ class SimulatedTransport(Transport):
                 arrived.append((sender, queue.popleft()))
             if not queue:
                 del self.incoming[sender]
-        if arrived:
-            self.network.wake(self.rank)  # they may change what it waits for
+        self.had_news |= bool(arrived)
         return arrived
 
     def idle(self, waited):
-        if self.incoming:
+        if self.incoming or self.had_news:  # news may have changed what it waits for
             self.network.wake(self.rank)
+        self.had_news = False
+        self.await_turn()
+
+    def await_turn(self):
         self.network.pass_turn()
         self.turn.acquire()
         if self.network.failure:
@@ -78,6 +82,11 @@ class Network:
         if not self._is_ready[rank]:
             self._is_ready[rank] = True
             self._ready.append(rank)
+
+    def pause(self, rank):
+        """Let other ranks run, as they would during a task."""
+        self.wake(rank)
+        self.ranks[rank].await_turn()
 
     def pass_turn(self):
         while self._ready:

@@ -138,10 +138,6 @@ class World:
         self._flush(self.check)
         return received
 
-    def swap_counts(self, counts: Sequence[int]) -> list[int]:
-        """Give each rank one number, and get one from each."""
-        return [pickle.loads(parcel) for parcel in self.alltoall([dumps(count) for count in counts])]
-
     def share(self, value: T) -> T:
         """A copy of rank 0's value on every rank. It crosses the network once for each node.
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from operator import attrgetter
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from mapducer.shuffle.runs import Merger, Parcel, Runs
-from mapducer.storage.pairs import Pairs
-from mapducer.storage.spool import Pile
+from mapducer.storage.pairs import Block, Pairs
+from mapducer.storage.spool import Entry, Pile
 from mapducer.storage.workspace import Workspace
 
 T = TypeVar("T")
@@ -17,31 +17,22 @@ _MOST_RANGES = 64
 _SAMPLED_BLOCKS = 32
 
 
-class _Mixed(NamedTuple):
-    """A block of several runs, which it holds in the order of their tags."""
-
-    tag: int
-    block_id: int
-    rows: int
-    size: int
-    schema: bytes
-    last_tag: int
-    runs: int
-
-
 class BucketPile(Pile):
-    """A block of one run is read as it is. Mixed blocks whose tags overlap are put in order in memory."""
+    """A block of one run is read as it is. Mixed blocks, of several runs, are merged where their tags overlap."""
 
     def __init__(self, space: Workspace) -> None:
         super().__init__(space.spool)
         self._space = space
 
+    def add_run(self, block: Block, tag: int) -> None:
+        self.add_parcel(Parcel(block.schema, block.rows, 1, block.body), tag, tag)
+
     def add_parcel(self, parcel: Parcel, tag: int, last_tag: int) -> None:
         self.entries.append(self._store(parcel, tag, last_tag))
 
-    def _store(self, parcel: Parcel, tag: int, last_tag: int) -> Any:
+    def _store(self, parcel: Parcel, tag: int, last_tag: int) -> Entry:
         schema, rows, runs, body = parcel
-        return _Mixed(tag, self.spool.put(body), rows, len(body), schema, last_tag, runs)
+        return Entry(self.spool.put(body), rows, len(body), schema, tag, last_tag, runs)
 
     def __iter__(self) -> Iterator[Pairs]:
         return self._in_order(consume=False)
@@ -56,14 +47,14 @@ class BucketPile(Pile):
         if consume:
             self.entries = ahead
 
-        def take(read: Callable[[Any], T]) -> T:
+        def take(read: Callable[[Entry], T]) -> T:
             value, entry = read(ahead[-1]), ahead.pop()
             if consume:
                 self.spool.delete(entry.block_id)
             return value
 
         while ahead:
-            if not _is_mixed(ahead[-1]):
+            if ahead[-1].runs == 1:
                 yield take(self.read)
                 continue
             runs = Runs.merged([take(self._runs) for _ in clusters[starts[ahead[-1].tag]]])
@@ -75,21 +66,21 @@ class BucketPile(Pile):
                 yield from runs.pairs[bounds[done] : bounds[end]].slices(self._space.budget.chunk)
                 done = end
 
-    def _runs(self, entry: _Mixed) -> Runs:
+    def _runs(self, entry: Entry) -> Runs:
         return Parcel(entry.schema, entry.rows, entry.runs, self.spool.get(entry.block_id)).to_runs()
 
-    def _clusters_that_fit(self) -> list[list[_Mixed]]:
+    def _clusters_that_fit(self) -> list[list[Entry]]:
         """The mixed blocks, in groups whose tags do not overlap. One too big for memory is first rewritten."""
         limit = self._space.budget.bucket // 2
         while True:
-            clusters = _clusters([entry for entry in self.entries if _is_mixed(entry)])  # type: ignore[misc]
+            clusters = _clusters([entry for entry in self.entries if entry.runs > 1])
             too_big = [cluster for cluster in clusters if len(cluster) > 1 and _size(cluster) > limit]
             if not too_big:
                 return clusters
             for cluster in too_big:
                 self._distribute(cluster, limit)
 
-    def _distribute(self, cluster: list[_Mixed], limit: int) -> None:
+    def _distribute(self, cluster: list[Entry], limit: int) -> None:
         """Replace blocks by others that each stay within one range of tags."""
         cuts = self._sample_cuts(cluster, min(_MOST_RANGES, 2 + 2 * _size(cluster) // limit))
         merger, written = Merger(limit), []
@@ -108,7 +99,7 @@ class BucketPile(Pile):
         self.entries = [entry for entry in self.entries if entry not in replaced] + written
         self._delete(cluster)
 
-    def _sample_cuts(self, cluster: list[_Mixed], ranges: int) -> Any:
+    def _sample_cuts(self, cluster: list[Entry], ranges: int) -> Any:
         """Tags that share the rows out evenly. At least one falls inside a block, so each pass makes progress."""
         tables = [self._runs(entry).table.copy() for entry in cluster[:: 1 + len(cluster) // _SAMPLED_BLOCKS]]
         table = np.sort(np.concatenate(tables), order="tag")
@@ -116,23 +107,19 @@ class BucketPile(Pile):
         places = ends.searchsorted(np.arange(1, ranges) * ends[-1] // ranges)
         return np.unique(np.append(table["tag"][places], tables[0]["tag"][-1]))
 
-    def _delete(self, entries: Sequence[_Mixed]) -> None:
+    def _delete(self, entries: Sequence[Entry]) -> None:
         for entry in entries:
             self.spool.delete(entry.block_id)
 
 
-def _is_mixed(entry: object) -> bool:
-    return isinstance(entry, _Mixed) and entry.runs > 1
-
-
-def _size(cluster: Sequence[_Mixed]) -> int:
+def _size(cluster: Sequence[Entry]) -> int:
     return sum(map(attrgetter("size"), cluster))
 
 
-def _clusters(entries: list[_Mixed]) -> list[list[_Mixed]]:
-    clusters: list[list[_Mixed]] = []
+def _clusters(entries: list[Entry]) -> list[list[Entry]]:
+    clusters: list[list[Entry]] = []
     reach = 0
-    for entry in sorted(entries):
+    for entry in sorted(entries, key=attrgetter("tag")):
         if not clusters or entry.tag > reach:
             clusters.append([])
             reach = entry.last_tag

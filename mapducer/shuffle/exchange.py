@@ -151,7 +151,7 @@ class Exchange:
     def _store_each(self, runs: Runs) -> None:
         buckets = self._routes.buckets[runs.table["slot"]].tolist()
         for bucket, tag, block in zip(buckets, runs.table["tag"].tolist(), runs.blocks()):
-            self.piles[bucket].add(block, tag)
+            self.piles[bucket].add_run(block, tag)
 
     def _store_merged(self, runs: Runs) -> None:
         slots, tags = runs.table["slot"], runs.table["tag"]

@@ -3,6 +3,7 @@
 import itertools
 import threading
 from collections.abc import Iterable, Iterator
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mapducer.base.errors import notice
@@ -11,8 +12,6 @@ from mapducer.storage.pairs import Block, Pairs
 
 if TYPE_CHECKING:
     from mapducer.storage.lmdb_store import LmdbStore
-
-Tag = Any
 
 _ROW_OVERHEAD = 24  # the codes and indices that grouping or sorting makes for each row
 _BLOCK_OVERHEAD = 400  # the entries that keep track of a block, wherever it is
@@ -90,15 +89,18 @@ class Spool:
 
 
 class Entry(NamedTuple):
-    tag: Tag
     block_id: int
     rows: int
     size: int
     schema: bytes
+    # An exchange notes the tags of a block's first and last runs, and how many it holds.
+    tag: int = 0
+    last_tag: int = 0
+    runs: int = 1
 
 
 class Pile:
-    """Blocks in a spool that are read back in the order of their tags, any number of times."""
+    """Blocks in a spool that are read back in the order of their adding, any number of times."""
 
     def __init__(self, spool: Spool) -> None:
         self.spool = spool
@@ -117,10 +119,8 @@ class Pile:
         """The memory that it takes to hold and index these rows."""
         return self.size + self.rows * _ROW_OVERHEAD
 
-    def add(self, block: Block, tag: Tag | None = None) -> None:
-        block_id = self.spool.put(block.body)
-        tag = (0, len(self.entries)) if tag is None else tag
-        self.entries.append(Entry(tag, block_id, block.rows, len(block.body), block.schema))
+    def add(self, block: Block) -> None:
+        self.entries.append(Entry(self.spool.put(block.body), block.rows, len(block.body), block.schema))
 
     def extend(self, batches: Iterable[Pairs]) -> None:
         for pairs in batches:
@@ -130,30 +130,20 @@ class Pile:
         return Block(entry.schema, entry.rows, self.spool.get(entry.block_id)).to_pairs()
 
     def __iter__(self) -> Iterator[Pairs]:
-        self.entries.sort()
         return map(self.read, self.entries)
 
     def sample(self, count: int) -> Iterator[Pairs]:
-        """At most `count` blocks, evenly spread."""
-        return map(self.read, sorted(self.entries)[:: max(1, -(-len(self.entries) // count))])
-
-    def pop(self) -> tuple[Block, Tag]:
-        """Take out the block added last."""
-        entry = self.entries.pop()
-        block = Block(entry.schema, entry.rows, self.spool.get(entry.block_id))
-        self.spool.delete(entry.block_id)
-        return block, entry.tag
+        """At most `count` blocks, evenly spread, with their rows in any order."""
+        entries = sorted(self.entries, key=attrgetter("tag"))
+        return map(self.read, entries[:: max(1, -(-len(entries) // count))])
 
     def consume(self) -> Iterator[Pairs]:
         """Read the pile for the last time, so that its room is reused as it goes."""
-        self.entries.sort(reverse=True)
+        self.entries.reverse()
         while self.entries:
-            yield self.pop()[0].to_pairs()
-
-    def drop_task(self, task: int) -> None:
-        """Forget what a failed task has just added."""
-        while self.entries and self.entries[-1].tag[0] == task:
+            pairs = self.read(self.entries[-1])
             self.spool.delete(self.entries.pop().block_id)
+            yield pairs
 
     def free(self) -> None:
         while self.entries:
