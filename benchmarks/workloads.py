@@ -1,5 +1,7 @@
 """The map and reduce functions that every system in a comparison runs."""
 
+import datetime
+import math
 import time
 
 
@@ -89,6 +91,57 @@ def big_values(path, handle):
 
 def vocabulary(key, texts):
     return len({word for text in texts for word in text.split()})
+
+
+def float_values(path, handle):
+    for line in handle:
+        user, moment, _ = line.split("\t")
+        yield user[:6], int(moment) / 3600
+
+
+def deviation(user, hours):
+    mean = math.fsum(hours) / len(hours)
+    return round(math.sqrt(math.fsum((hour - mean) ** 2 for hour in hours) / len(hours)), 6)
+
+
+def date_keys(path, handle):
+    for line in handle:
+        user, moment, page = line.split("\t")
+        yield (datetime.date.fromordinal(719_163 + int(moment) // 86_400), page[:-1]), user
+
+
+def count_distinct(key, users):
+    return len(set(users))
+
+
+def tuple_values(path, handle):
+    for line in handle:
+        user, moment, page = line.split("\t")
+        yield user, (int(moment), page[:-1], len(page) / 2)
+
+
+def first_and_last(user, visits):
+    return f"{min(visits)[1]} {max(visits)[1]}"
+
+
+def optional_values(path, handle):
+    for line in handle:
+        user, moment, page = line.split("\t")
+        yield user, None if page[-2] == "0" else int(moment)
+
+
+def latest(user, moments):
+    return max((moment for moment in moments if moment is not None), default=None)
+
+
+def list_values(path, handle):
+    for line in handle:
+        if words := line.split():
+            yield words[0], words[1:]
+
+
+def longest_phrase(word, phrases):
+    return max(sum(map(len, phrase)) for phrase in phrases)
 
 
 def counted_words(path, handle):

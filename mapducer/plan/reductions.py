@@ -53,6 +53,21 @@ def side_step(side: str) -> Step:
     return Step(side, partial(_side, side), Form.PAIRS, Form.COLUMNS, spans_partitions=True)
 
 
+def field_step(side: str) -> Step:
+    """The same for columns of records, which may be longer than pairs."""
+    return Step(side, partial(_field, int(side == "values")), Form.COLUMNS, Form.COLUMNS, spans_partitions=True)
+
+
+def _field(at: int, batches: Iterable[Any], _: Task) -> Iterator[Any]:
+    from mapducer.storage import columns, weights
+
+    for records in batches:
+        if columns.is_tuples(records) and at < records.type.num_fields:
+            yield records.field(at)
+        else:
+            yield from (columns.encode([record[at] for record in columns.decode(run)]) for run in weights.runs(records))
+
+
 def _side(side: str, batches: Iterable["Pairs"], _: Task) -> Iterator[Any]:
     return (getattr(pairs, side) for pairs in batches)
 

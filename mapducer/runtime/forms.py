@@ -5,7 +5,7 @@ from itertools import chain
 from typing import Any
 
 from mapducer.plan.interfaces import Form
-from mapducer.storage import columns
+from mapducer.storage import columns, weights
 from mapducer.storage.drain import drain, encoded
 from mapducer.storage.pairs import Pairs
 
@@ -31,5 +31,5 @@ def _decoded(items: Iterable[Any], form: Form, tick: Callable[[], None]) -> Iter
         elif form is Form.PAIRS:
             yield from (zip(columns.decode(run.keys), columns.decode(run.values)) for run in item.runs())
         else:
-            yield from (columns.decode(run.keys) for run in Pairs(item).runs())
+            yield from map(columns.decode, weights.runs(item))
         tick()

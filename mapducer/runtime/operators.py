@@ -7,7 +7,6 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from mapducer.plan.interfaces import Form
 from mapducer.plan.nodes import Cache, Combined, Node, Read, Reduce, Shuffle, Steps
@@ -17,6 +16,7 @@ from mapducer.runtime.attempt import AtPartition, Attempt
 from mapducer.runtime.forms import converted
 from mapducer.runtime.store import Cursor, Held
 from mapducer.shuffle.sort import sorted_pairs
+from mapducer.storage import buffers
 from mapducer.storage.pairs import Pairs, rechunk
 from mapducer.storage.spool import Pile
 
@@ -193,7 +193,7 @@ def _labelled(attempt: Attempt, shuffle: Shuffle, first: int, batches: Iterable[
     for pairs in rechunk(batches, space.budget.chunk):
         labels = labels_of(pairs).astype(np.int64) - first
         counts += np.bincount(labels, minlength=len(counts))
-        labelled.extend([Pairs(pa.array(labels), pairs.as_records())])
+        labelled.extend([Pairs(buffers.of_numbers(labels), pairs.as_records())])
     ordered.extend(Pairs.of_records(pairs.values) for pairs in sorted_pairs(space, labelled, consume=True))
     labelled.free()
     return Held(ordered, [0, *np.cumsum(counts).tolist()])

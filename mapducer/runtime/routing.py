@@ -12,7 +12,7 @@ from mapducer.runtime.attempt import Attempt
 from mapducer.shuffle import ordering
 from mapducer.shuffle.hashing import hash_keys, spread
 from mapducer.shuffle.sort import sample_keys
-from mapducer.storage import columns
+from mapducer.storage import buffers, columns
 from mapducer.storage.columns import Indices
 from mapducer.storage.pairs import Block, Pairs
 from mapducer.storage.spool import Pile
@@ -25,7 +25,7 @@ def labeller(node: Shuffle, attempt: Attempt) -> Callable[[Pairs], Indices]:
     """Gives each row's partition × fanout + its bucket in that. Dividing by the span gives the bucket."""
     routing, count = node.routing, node.partitions * node.layout.fanout
     if isinstance(routing, ByColumn):
-        return lambda pairs: getattr(pairs, routing.side).to_numpy()
+        return lambda pairs: buffers.numbers(getattr(pairs, routing.side))
     if isinstance(routing, ByFunction):
         function = attempt.open(routing.function)
 

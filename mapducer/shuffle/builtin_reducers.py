@@ -17,7 +17,7 @@ from mapducer.base.errors import UsageError, brief
 from mapducer.shuffle import exact_sums
 from mapducer.shuffle.aggregate import Aggregator
 from mapducer.shuffle.exact_sums import EXACT as EXACT
-from mapducer.shuffle.exact_sums import HUGE as HUGE
+from mapducer.shuffle.exact_sums import HUGE
 from mapducer.shuffle.key_codes import code_keys
 from mapducer.storage import buffers, columns
 from mapducer.storage.columns import FLOAT, INT, Column, Indices

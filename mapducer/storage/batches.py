@@ -20,10 +20,14 @@ class Batch:
         self.keys, self.values = keys, values
 
     def __len__(self) -> int:
-        keys = self.keys
-        while isinstance(keys, tuple) and keys:
-            keys = keys[0]
-        return len(keys)
+        from mapducer.storage import foreign
+
+        def lengths(keys: Any) -> Iterator[int]:
+            if isinstance(keys, tuple):
+                return (length for field in keys for length in lengths(field))
+            return iter([] if foreign.is_scalar(keys) else [len(keys)])
+
+        return next(lengths(self.keys), 1)
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
         """The pairs, as Python objects."""

@@ -15,11 +15,36 @@ from mapducer.storage.columns import BINARY, NULL, PICKLED, STRING, Column
 
 _types = pa.types
 _TEXT = {pa.large_string(): STRING, pa.string_view(): STRING, pa.large_binary(): BINARY, pa.binary_view(): BINARY}
+_PROTOCOLS = "__arrow_c_stream__", "__arrow_c_array__"
+_TIMES = [np.dtype(name) for name in ("M8[D]", "M8[s]", "M8[ms]", "M8[us]", "m8[s]", "m8[ms]", "m8[us]")]
 _IN_TUPLE = {b"mapducer": b"tuple"}  # marks the fields of a struct that stands for a tuple
 
 
 def is_scalar(value: object) -> bool:
     return type(value) in columns.IMMUTABLE or isinstance(value, np.generic)
+
+
+def is_column(source: Any) -> bool:
+    """Can `to_column` make a row of each of its items?"""
+    if isinstance(source, tuple):
+        return bool(source) and all(map(is_column, source))
+    if isinstance(source, np.ndarray):
+        return source.ndim > 0
+    return isinstance(source, list | range) or any(hasattr(source, name) for name in _PROTOCOLS) or is_pandas(source)
+
+
+def is_pandas(source: Any) -> bool:
+    return any(kind.__module__.partition(".")[0] == "pandas" for kind in type(source).__mro__) and hasattr(
+        source, "ndim"
+    )
+
+
+def stands_for_tuples(kind: Any) -> bool:
+    """Is this the Arrow type that `to_arrow` gives to tuples?"""
+    fields = list(kind) if _types.is_struct(kind) else []
+    return bool(fields) and all(
+        field.metadata == _IN_TUPLE and field.name == str(at) for at, field in enumerate(fields)
+    )
 
 
 def to_column(source: Any, rows: int = 1) -> Column:
@@ -28,7 +53,9 @@ def to_column(source: Any, rows: int = 1) -> Column:
         single = columns.encode([source.item() if isinstance(source, np.generic) else source])
         return buffers.take(single, np.zeros(rows, np.int8))
     if isinstance(source, tuple):
-        fields = [to_column(field) for field in source]
+        made = {at: to_column(field, rows) for at, field in enumerate(source) if not is_scalar(field)}
+        rows = next(map(len, made.values()), rows)
+        fields = [made[at] if at in made else to_column(field, rows) for at, field in enumerate(source)]
         if len(set(map(len, fields))) != 1:
             raise UsageError(f"a tuple of columns needs columns of one length, not {list(map(len, fields))}")
         return columns.tuples(fields)
@@ -36,14 +63,14 @@ def to_column(source: Any, rows: int = 1) -> Column:
         return _from_objects(source)
     if isinstance(source, np.ndarray):
         return _from_numpy(source)
-    if type(source).__module__.startswith("pandas") and hasattr(source, "tolist"):
+    if is_pandas(source) and hasattr(source, "tolist"):
         # Arrow would turn NaN into None, and Periods into their numbers.
         is_plain = isinstance(source.dtype, np.dtype) and source.dtype.kind in "biuf"
         return _from_numpy(source.to_numpy()) if is_plain else _from_objects(source.tolist())
     if hasattr(source, "__arrow_c_stream__"):
-        return _copied(from_arrow(pa.chunked_array(source)))
+        return copied(from_arrow(pa.chunked_array(source)))
     if hasattr(source, "__arrow_c_array__"):
-        return _copied(from_arrow(source if isinstance(source, pa.Array) else pa.array(source)))
+        return copied(from_arrow(source if isinstance(source, pa.Array) else pa.array(source)))
     raise UsageError(f"{brief(source)} is not a column; use a numpy array, an Arrow array or a list")
 
 
@@ -58,6 +85,9 @@ def _from_numpy(source: np.ndarray[Any, Any]) -> Column:
         return columns.widened(
             pa.array(source.copy()) if hasattr(source, "mask") else buffers.of_numbers(source.copy())
         )
+    if source.ndim == 1 and source.dtype in _TIMES and not hasattr(source, "mask"):
+        ticks = buffers.of_numbers(source.astype(np.int64), present=~np.isnat(source))
+        return (ticks.cast(pa.int32()) if source.dtype == "M8[D]" else ticks).view(pa.from_numpy_dtype(source.dtype))
     if source.ndim == 1 and source.dtype.kind in "SU":
         # Arrow would cut a string at its first NUL, where numpy only drops trailing ones.
         column = pa.chunked_array([pa.array(source)])
@@ -72,7 +102,8 @@ def _is_arrow_number(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "iuf" and dtype.isnative and dtype.itemsize <= 8
 
 
-def _copied(column: Column) -> Column:
+def copied(column: Column) -> Column:
+    """The same rows in memory of their own."""
     return pa.concat_arrays([column])
 
 
@@ -94,13 +125,11 @@ def from_arrow(array: Any) -> Column:
     if isinstance(kind, pa.BaseExtensionType):
         if isinstance(kind, pa.FixedShapeTensorType) and len(array) and not array.null_count:
             return columns.arrays(array.to_numpy_ndarray())
-        return columns.encode(array.to_pylist())
+        return columns.encode(array.to_pandas().tolist() if "pandas" in kind.extension_name else array.to_pylist())
     if _types.is_dictionary(kind):
         return from_arrow(array.dictionary).take(array.indices)
     if _types.is_struct(kind) and kind.num_fields:
-        names = [field.name if field.metadata == _IN_TUPLE else f".{field.name}" for field in kind]
-        if names[0] != "0" or any(name != str(at) for at, name in enumerate(names)):
-            names = [f".{field.name}" for field in kind]
+        names = [field.name if stands_for_tuples(kind) else f".{field.name}" for field in kind]
         return pa.StructArray.from_arrays(list(map(from_arrow, array.flatten())), names, mask=_mask(array))
     if _is_lists(kind):
         return _with_items(array, from_arrow)

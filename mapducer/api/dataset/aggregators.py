@@ -7,10 +7,12 @@ from itertools import islice
 from types import FunctionType
 from typing import Any
 
+import pyarrow as pa
+
 from mapducer.shuffle.aggregate import Aggregator, Combiner
-from mapducer.shuffle.builtin_reducers import BUILTIN_REDUCERS, HUGE
-from mapducer.storage import columns
-from mapducer.storage.columns import FLOAT, INT
+from mapducer.shuffle.builtin_reducers import BUILTIN_REDUCERS
+from mapducer.shuffle.exact_sums import HUGE
+from mapducer.storage import buffers, columns
 from mapducer.storage.pairs import Pairs, rechunk
 from mapducer.storage.workspace import Workspace
 
@@ -32,13 +34,16 @@ class Reducing(Aggregator):
 
     def __init__(self, function: Binary) -> None:
         self._builtin = _builtin_for(function)
-        self._general = Combiner(lambda _, values: reduce(function, values))
+        self._general = Combiner(lambda _, values: reduce(function, values), needs_lists=False)
 
     def _for(self, partials: Pairs) -> Aggregator:
-        if self._builtin and columns.is_dense(partials.values, INT, FLOAT):
+        kind = partials.values.type
+        if self._builtin and not partials.values.null_count:
             # With NaN, or near overflow, the user's function gives results that depend on the order.
-            is_tame = partials.values.type == INT or (abs(partials.values.to_numpy()) < HUGE).all()
-            return self._builtin if is_tame else self._general
+            if pa.types.is_integer(kind):
+                return self._builtin
+            if pa.types.is_floating(kind) and (abs(buffers.numbers(columns.widened(partials.values))) < HUGE).all():
+                return self._builtin
         return self._general
 
     def merge(self, partials: Pairs) -> Pairs:
@@ -47,13 +52,19 @@ class Reducing(Aggregator):
     def finish(self, partials: Pairs) -> Pairs:
         return self._for(partials).finish(partials)
 
+    def merging(self, space: Workspace, partials: Pairs, final: bool) -> Iterable[Pairs]:
+        return self._for(partials).merging(space, partials, final)
+
 
 class Combining(Reducing):
     """`combineByKey`."""
 
     def __init__(self, create: Callable[[Any], Any], add: Binary, merge: Binary) -> None:
         super().__init__(merge)
-        self._creating = Combiner(lambda _, values: reduce(add, islice(values, 1, None), create(values[0])))
+        self._creating = Combiner(
+            lambda _, values: reduce(add, islice(values, 1, None), create(values[0])), needs_lists=False
+        )
 
     def combine(self, space: Workspace, batches: Iterable[Pairs]) -> Iterator[Pairs]:
-        return (self._creating.merge(chunk) for chunk in rechunk(batches, space.budget.window))
+        for chunk in rechunk(batches, space.budget.window):
+            yield from self._creating.merging(space, chunk, final=False)

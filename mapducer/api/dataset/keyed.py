@@ -6,14 +6,17 @@ from functools import partial
 from typing import Any, Self
 
 from mapducer.api.dataset.aggregators import Binary, Combining, Reducing
+from mapducer.api.dataset.batched import Batched
 from mapducer.api.dataset.core import Core
-from mapducer.api.dataset.narrow import Function, Narrow
+from mapducer.api.dataset.narrow import Function
+from mapducer.base.errors import UsageError
 from mapducer.plan import reductions
 from mapducer.plan.code import Sealed
 from mapducer.plan.interfaces import Form
 from mapducer.plan.nodes import ByFunction, ByHash, Layout, Node, Partitioner, Shuffle
 from mapducer.plan.steps import Step
 from mapducer.shuffle.aggregate import Distinct
+from mapducer.shuffle.builtin_reducers import BUILTIN_REDUCERS
 from mapducer.storage.columns import IMMUTABLE
 from mapducer.storage.pairs import Pairs
 
@@ -21,7 +24,7 @@ Count = int | None
 Routing = Callable[[Any], int] | None
 
 
-class Keyed(Narrow):
+class Keyed(Batched):
     def keys(self) -> Self:
         return self._side("keys")
 
@@ -29,6 +32,8 @@ class Keyed(Narrow):
         return self._side("values")
 
     def _side(self, side: str) -> Self:
+        if self._form is Form.COLUMNS:
+            return self._with(reductions.field_step(side))
         return self._with(reductions.side_step(side) if self._form is Form.PAIRS else Step.of_records(side))
 
     def mapValues(self, f: Function) -> Self:
@@ -67,8 +72,16 @@ class Keyed(Narrow):
         (shuffle,) = self._shuffles(name, [self._sealed()], self._partitioner(numPartitions, function), Sealed(make))
         return self._of(reductions.aggregated(name, shuffle))
 
-    def reduceByKey(self, func: Binary, numPartitions: Count = None, partitionFunc: Routing = None) -> Self:
-        return self._aggregated("reduceByKey", partial(Reducing, func), numPartitions, partitionFunc)
+    def reduceByKey(self, func: Binary | str, numPartitions: Count = None, partitionFunc: Routing = None) -> Self:
+        """Each key with its values merged by `func`, which must be associative.
+
+        `func` may also name a built-in reducer: "sum", "count", "min", "max" or "mean". Those run on whole
+        columns, and take numbers, numpy arrays and tuples of these.
+        """
+        if isinstance(func, str) and func not in BUILTIN_REDUCERS:
+            raise UsageError(f"there is no built-in reducer {func!r}; use a function or one of {(*BUILTIN_REDUCERS,)}")
+        make = BUILTIN_REDUCERS[func] if isinstance(func, str) else partial(Reducing, func)
+        return self._aggregated("reduceByKey", make, numPartitions, partitionFunc)
 
     def combineByKey(
         self,
