@@ -104,11 +104,12 @@ class CsvReader:
 
     def _with_arrow(self, block: bytes, source: Source) -> list[pa.RecordBatch] | None:
         sep, quote, _, multiline = self._dialect
+        is_open = block[-1] != _LF  # otherwise Arrow need not look for the end of the last row
         try:
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(block),
                 pyarrow.csv.ReadOptions(use_threads=False, block_size=len(block) + 1, column_names=self._header),
-                pyarrow.csv.ParseOptions(delimiter=sep, quote_char=quote or False, newlines_in_values=True),
+                pyarrow.csv.ParseOptions(delimiter=sep, quote_char=quote or False, newlines_in_values=is_open),
                 pyarrow.csv.ConvertOptions(
                     column_types=dict.fromkeys(self._header, pa.string()) | self._types, null_values=[""]
                 ),
@@ -116,7 +117,7 @@ class CsvReader:
         except REFUSALS:
             return None
         data = np.frombuffer(block, np.uint8)
-        lines = int(np.count_nonzero(data == _LF)) + (data[-1] != _LF)
+        lines = int(np.count_nonzero(data == _LF)) + is_open
         if b"\r" in block and (data.take(np.flatnonzero(data == _CR) + 1, mode="clip") != _LF).any():
             return None
         if lines != len(table) and quote and (multiline is False or self._dialect.doubts_quotes):
@@ -125,7 +126,7 @@ class CsvReader:
         blank_row = rb"\n[%b \t]+\r?$" % re.escape(sep.encode())
         if any(_may_be_blank(batch[0]) for batch in batches) and re.search(blank_row, b"\n" + block, re.MULTILINE):
             return None
-        source.line += int(lines)
+        source.line += lines
         return batches  # type: ignore[no-any-return]
 
     def _with_python(self, rows: Rows, end: int) -> Iterator[Any]:

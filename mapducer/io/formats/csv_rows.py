@@ -19,7 +19,7 @@ class Rows:
         self.spaced = False  # a space after each separator is the file's style, and not part of the values
         self.taken = 0  # bytes
         self.row_line = 0  # the lines before the last row
-        self._blocks = source.blocks(MIB)
+        self._blocks = source.blocks(MIB // 2)
         self._block, self._at = b"", 0
         self._record: list[str] = []  # the lines of the last row
         self._blank = f"{dialect.sep} \t\r\n"

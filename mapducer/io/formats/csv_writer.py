@@ -1,20 +1,21 @@
-"""Writing CSV with Arrow's string kernels.
-
-Arrow's own writer gives 1.0 as `1`, so that other tools would take one part's column for integers.
-"""
+"""Writing CSV: with Arrow's writer where it can do the job, and otherwise with its string kernels."""
 
 from collections.abc import Iterable
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 
 from mapducer.base.errors import UsageError, brief
 from mapducer.io.formats.csv_dialect import Dialect
 from mapducer.io.formats.tables import is_text, leaf_types
 
 _KINDS = ("is_integer", "is_floating", "is_decimal", "is_boolean", "is_null", "is_date", "is_time", "is_timestamp")
+_USUAL_SEPARATORS = ",;\t|"  # no number or date holds one
+_NULLS = {"null_handling": "replace"}
+_join = pc.binary_join_element_wise
 
 
 def check(schema: pa.Schema) -> None:
@@ -32,70 +33,92 @@ def write(
 ) -> None:
     check(schema)
     if header and schema.names:
-        file.write(_lines(pa.record_batch([[name] for name in schema.names], schema.names), dialect))
+        _write(file, pa.record_batch([[name] for name in schema.names], schema.names), dialect)
     for batch in batches:
         if len(batch):
-            file.write(_lines(batch, dialect))
+            _write(file, batch, dialect)
 
 
-def _lines(batch: pa.RecordBatch, dialect: Dialect) -> memoryview:
+def _write(file: IO[bytes], batch: pa.RecordBatch, dialect: Dialect) -> None:
     if not batch.num_columns:
         raise UsageError("CSV cannot hold rows that have no columns")
-    texts = [_text(column) for column in batch.columns]
-    contents = [_bytes_of(text).tobytes() for text in texts]
-    # With every field quoted, a row that spans lines cannot be taken for rows whose quotes are plain text.
-    always = dialect.doubts_quotes and any(b"\n" in content or b"\r" in content for content in contents)
-    fields = [
-        _field(name, text, content, dialect, always, is_text(next(leaf_types(kind))))
-        for name, kind, text, content in zip(batch.schema.names, batch.schema.types, texts, contents)
+    columns = [
+        column.dictionary_decode() if pa.types.is_dictionary(column.type) else column for column in batch.columns
     ]
-    if dialect.quote and all(field.null_count for field in fields):  # a row of nothing would pass for a blank line
-        empty = np.logical_and.reduce([field.is_null().to_numpy(zero_copy_only=False) for field in fields])
-        fields[0] = pc.if_else(empty, 2 * dialect.quote, fields[0])
-    fields[-1] = _join(fields[-1], "\n", "", null_handling="replace")
-    return _bytes_of(_join(*fields, dialect.sep, null_handling="replace"))
+    fields = [_Field(name, column, dialect) for name, column in zip(batch.schema.names, columns)]
+    # With every field quoted, a row that spans lines cannot be taken for rows whose quotes are plain text.
+    always = dialect.doubts_quotes and any(field.spans_lines for field in fields)
+    has_empty_rows = all(column.null_count for column in columns)
+    is_usual = dialect.quote == '"' and dialect.sep in _USUAL_SEPARATORS and not dialect.escape
+    if is_usual and not (always or has_empty_rows or any(_whole(column).any() for column in columns)):
+        quoting = "needed" if any(field.needs_quotes for field in fields) else "none"
+        options = pyarrow.csv.WriteOptions(include_header=False, delimiter=dialect.sep, quoting_style=quoting)
+        pyarrow.csv.write_csv(pa.record_batch([field.values for field in fields], batch.schema.names), file, options)
+        return
+    quote = dialect.quote or ""
+    texts = [field.text(dialect, always) for field in fields]
+    if has_empty_rows:  # they would pass for blank lines
+        empty = np.logical_and.reduce([text.is_null().to_numpy(zero_copy_only=False) for text in texts])
+        texts[0] = pc.if_else(empty, 2 * quote, texts[0])
+    file.write(_bytes_of(_join(*texts[:-1], _join(texts[-1], "\n", "", **_NULLS), dialect.sep, **_NULLS)))
 
 
-_join = pc.binary_join_element_wise
+class _Field:
+    """One column of a batch. All of it is quoted if any value needs that, which saves testing each."""
+
+    def __init__(self, name: str, column: pa.Array, dialect: Dialect) -> None:
+        sep, quote, escape, multiline = dialect
+        is_string = is_text(column.type)
+        may_need_quotes = is_string or sep not in _USUAL_SEPARATORS
+        self.values = text = _text(column) if may_need_quotes else column
+        content = bytes(_bytes_of(text)) if may_need_quotes else b""
+        self._marks = [mark for mark in (escape, quote, sep, "\n", "\r") if mark and mark.encode() in content]
+        for mark in self._marks:
+            if (mark in "\r\n" and multiline is False) or (mark in f"\r\n{sep}" and not quote):
+                value = text.filter(pc.match_substring(text, mark))[0].as_py()
+                raise UsageError(f"{brief(value)} in the column {name!r} holds {mark!r}, which the Csv options forbid")
+        self.spans_lines = "\n" in self._marks or "\r" in self._marks
+        self.needs_quotes = bool(self._marks) or (is_string and _starts_blank(text, content))
+
+    def text(self, dialect: Dialect, always_quoted: bool) -> pa.Array:
+        _, quote, escape, _ = dialect
+        text = _text(self.values)
+        for mark in self._marks:
+            if mark in (escape, quote):
+                text = pc.replace_substring(text, mark, f"{escape or quote}{mark}")
+        return _join(quote, text, quote, "") if quote and (self.needs_quotes or always_quoted) else text
+
+
+def _starts_blank(text: pa.Array, content: bytes) -> bool:
+    """Whether a value is empty or starts with a space or a BOM, which a reader might pass over."""
+    starts = _offsets(text) - _offsets(text)[0]
+    starts = starts[:-1][starts[1:] > starts[:-1]]
+    firsts = np.frombuffer(content, np.uint8)[starts]
+    return len(starts) < len(text) - text.null_count or bool(((firsts <= ord(" ")) | (firsts == 0xEF)).any())
 
 
 def _text(column: pa.Array) -> pa.Array:
-    if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
     text = column.cast(pa.string())
-    if pa.types.is_floating(column.type):
-        whole = pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))
-        if whole.true_count:
-            return _join(text, pc.if_else(whole, ".0", ""), "")
-    return text
+    if not (whole := _whole(column)).any():
+        return text
+    some = text.filter(whole)
+    points = pc.if_else(pc.ascii_is_decimal(pc.ascii_ltrim(some, "-")), ".0", "")  # not for 1e+20 or inf
+    places = np.where(whole, len(text) - 1 + np.cumsum(whole), np.arange(len(text)))
+    return pa.concat_arrays([text, _join(some, points, "")]).take(places)
+
+
+def _whole(column: pa.Array) -> np.ndarray[Any, Any]:
+    """The whole floats. Arrow writes 1.0 as `1`, and other tools would then take a part's column for integers."""
+    if not pa.types.is_floating(column.type):
+        return np.zeros(0, bool)
+    numbers = column.to_numpy(zero_copy_only=False)
+    return numbers == np.floor(numbers)  # type: ignore[no-any-return]
+
+
+def _offsets(text: pa.Array) -> np.ndarray[Any, Any]:
+    return np.frombuffer(text.buffers()[1], np.int32, len(text) + 1, 4 * text.offset)
 
 
 def _bytes_of(text: pa.Array) -> memoryview:
-    _, offsets, data = text.buffers()
-    start, end = np.frombuffer(offsets, np.int32)[[text.offset, text.offset + len(text)]]
-    return memoryview(data or b"")[start:end]
-
-
-def _field(name: str, text: pa.Array, content: bytes, dialect: Dialect, always: bool, is_string: bool) -> pa.Array:
-    """The column's text, quoted where a reader would otherwise change it."""
-    sep, quote, escape, multiline = dialect
-    marks = [mark for mark in (escape, quote, sep, "\n", "\r", "\ufeff") if mark and mark.encode() in content]
-    for mark in marks:
-        if (mark in "\r\n" and multiline is False) or (mark in f"\r\n{sep}" and not quote):
-            value = text.filter(pc.match_substring(text, mark))[0].as_py()
-            raise UsageError(f"{brief(value)} in the column {name!r} holds {mark!r}, which these Csv options forbid")
-    needs = [pc.match_substring_regex(text, "|".join(rf"\x{{{ord(mark):x}}}" for mark in marks))] if marks else []
-    for mark in marks:
-        if mark in (escape, quote):
-            text = pc.replace_substring(text, mark, f"{escape or quote}{mark}")
-    if not quote:
-        return text
-    if is_string:
-        needs += [pc.equal(text, ""), pc.starts_with(text, " "), pc.starts_with(text, "\t")]
-    needs = [need for need in needs if need.true_count]
-    if not (needs or always):
-        return text
-    quoted = _join(quote, text, quote, "")
-    while len(needs) > 1:
-        needs.append(pc.or_(needs.pop(), needs.pop()))
-    return quoted if always else pc.if_else(needs[0], quoted, text)
+    offsets = _offsets(text)
+    return memoryview(text.buffers()[2] or b"")[offsets[0] : offsets[-1]]
