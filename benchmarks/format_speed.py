@@ -30,7 +30,6 @@ def formats():
         bare = measured(lambda: saved(path, write, given[name]), lambda: our_records(path, name))  # noqa: B023
         ours = measured(lambda: saved(path, our_writer(name), given[name]), lambda: our_records(path, name))  # noqa: B023
         row(f"write {name}", ours, {library: bare}, notes="the format alone")
-    del chunks, batches, lines, given
     for (name, as_batches), (library, read) in READERS.items():
         path = folder / f"orders.{name}"
         ours = measured(lambda: our_count(path, name, as_batches))  # noqa: B023

@@ -6,15 +6,21 @@ from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
 from mapducer.base.errors import UsageError, brief
+from mapducer.base.units import KIB
 from mapducer.io.formats.base import Format
 from mapducer.io.opening import SplitReader
 from mapducer.io.source import Decoding, Source
 from mapducer.io.splits import FileSplit, Piece
 from mapducer.plan.interfaces import Code, Form, Reader, Task
 from mapducer.runtime import observed
+from mapducer.storage.batches import Batch
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+    from mapducer.storage.pairs import Pairs
+
+_SMALL_FILE = 64 * KIB
 
 
 @contextmanager
@@ -70,18 +76,19 @@ class WholeFileReader(Reader):
 class MapperReader(Reader):
     """The pairs of `mapfunc(path, handle)` or, with a format, of `mapfunc(path, records)`."""
 
-    form = Form.PAIRS
-
     def __init__(self, mapfunc: Code[Callable[[str, Any], Any]], format: Format | None, decoding: Decoding) -> None:
         self.mapfunc, self.format = mapfunc, format
         self.decoding = format.decoding(decoding) if format else decoding
 
     def read(self, split: FileSplit, task: Task) -> Iterator[Any]:
+        """Pairs and Batches. They pass through this generator, so that a fault of the file is explained."""
         from mapducer.storage.drain import drain
 
         mapfunc = task.open(self.mapfunc)
         with sources(split, task, self.decoding, bool(self.format or self.decoding.encoding)) as (opened, tick):
-            yield from drain(chain.from_iterable(chain.from_iterable(self._map(mapfunc, one) for one in opened)), tick)
+            pairs = chain.from_iterable(chain.from_iterable(self._map(mapfunc, one) for one in opened))
+            # Small files share the runner's batches. A big one's are made here, which saves a step for each pair.
+            yield from pairs if split.size < _SMALL_FILE else map(_Drained, drain(pairs, tick))
 
     def _map(self, mapfunc: Callable[[str, Any], Any], source: Source) -> Iterator[Iterable[Any]]:
         """What one call gives, in stretches, so that no code of ours runs for each pair."""
@@ -104,6 +111,14 @@ class MapperReader(Reader):
                     "so opening its path would count it several times. Read the argument, or leave out "
                     + ("inputformat" if self.format else "split")
                 )
+
+
+class _Drained(Batch):
+    def __init__(self, pairs: "Pairs") -> None:
+        self._pairs = pairs
+
+    def to_pairs(self) -> "Pairs":
+        return self._pairs
 
 
 class Records:

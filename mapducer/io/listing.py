@@ -23,7 +23,8 @@ __all__ = ["COMMITTING", "InputFile", "Listing"]
 class Listing:
     """The files under some folders, files, globs and URLs, sorted by path.
 
-    A file that is named twice is read once, unless `repeats`. With `commas`, one string may join several paths.
+    A file that is named twice is read once. With `repeats`, each pattern's files follow those of the one before,
+    as in PySpark. With `commas`, one string may join several paths.
     """
 
     def __init__(self, patterns: Iterable[str], repeats: bool = False, commas: bool = False) -> None:
@@ -36,7 +37,7 @@ class Listing:
         if len(patterns) == 1 and not glob.has_magic(patterns[0]) and "{" not in patterns[0]:
             self.files = FileTable.sorted(self._cwd, next(found))
         elif repeats:
-            self.files = FileTable.sorted(self._cwd, (entry for some in found for entry in self._once(some).entries()))
+            self.files = FileTable(self._cwd, (entry for some in found for entry in self._once(some).entries()))
         else:
             self.files = self._once(entry for some in found for entry in some)
 

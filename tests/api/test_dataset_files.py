@@ -22,7 +22,7 @@ def test_csv_with_quoted_newlines(sc, partitions):
     write_files(
         {"a.csv": '\ufeffid,note\r\n1,"two\r\nlines, ""quoted"""\r\n\r\n2,\r\n,\r\n', "b.csv": "note,id\nx,3", "c": ""}
     )
-    rows = [{"id": "1", "note": 'two\nlines, "quoted"'}, {"id": "2", "note": ""}, {"id": "3", "note": "x"}]
+    rows = [{"id": "1", "note": 'two\r\nlines, "quoted"'}, {"id": "2", "note": ""}, {"id": "3", "note": "x"}]
     assert sc.csvFile("in", partitions).collect() == rows
 
 
@@ -32,7 +32,7 @@ def test_csv_with_quoted_newlines(sc, partitions):
         ("a;b\n1;2\n", "one column but holds ';'; set sep=';'", {"sep": ";"}),
         ("a\tb\n1\t2\n", r"one column but holds '\\t'", {"sep": "\t"}),
         ("Report\na,b\n1,2\n", "line 2: .* 2 fields, but the header .* has 1.*skip=", {"skip": 1}),
-        ("Report,,\na,b\n1,2\n", "more than once.*skip=", {"skip": 1}),
+        ("Report,,\na,b\n1,2\n", "has 1 names.*skip=", {"skip": 1}),
         ("a,b\n1,2\n".encode("utf-16"), "encoding option", {"encoding": "utf-16"}),
         ("a,b\n1,2\n3\n", "line 3: .* 1 fields", None),
         ('a,b\n1,"2\n', "Check the quotes", None),

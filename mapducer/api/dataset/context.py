@@ -12,25 +12,19 @@ from typing import Any, Self, TypeVar
 from weakref import WeakSet
 
 from mapducer.api.dataset.rdd import RDD
+from mapducer.api.dataset.reading import Paths, Reading
 from mapducer.api.dataset.slices import Slice, SliceReader
 from mapducer.base import environment, leases
 from mapducer.base.errors import UsageError, notice
 from mapducer.base.units import MIB, parse_count
 from mapducer.cluster.teams import team_for_driver
-from mapducer.formats import Csv, JsonLines, Pickle, Text
-from mapducer.io.file_reader import RecordReader, WholeFileReader
-from mapducer.io.formats.base import Format
-from mapducer.io.listing import Listing
-from mapducer.io.source import Decoding
-from mapducer.io.splits import Splits, can_cut
 from mapducer.plan.nodes import Cache, Plan, Read
 from mapducer.plan.shared import Accumulator, AccumulatorParam, Broadcast
 from mapducer.runtime.report import Report
 from mapducer.runtime.runner import Runner
-from mapducer.runtime.settings import PathLike, Settings, parse_path, parse_paths
+from mapducer.runtime.settings import PathLike, Settings, parse_path
 
 T = TypeVar("T")
-Paths = PathLike | Iterable[PathLike]
 
 _SENT_WITH_EVERY_STAGE = MIB  # more of the driver's data than this is sent once, and kept by the ranks
 _CHECKPOINT_PREFIX = "mapducer-datasets-"
@@ -38,7 +32,7 @@ _CHECKPOINT_PREFIX = "mapducer-datasets-"
 _ended_well = 0  # contexts of this process
 
 
-class Context:
+class Context(Reading):
     """Stands in for PySpark's SparkContext. From here on only rank 0 runs the script; see docs/datasets.md."""
 
     def __init__(
@@ -158,43 +152,6 @@ class Context:
 
     def union(self, rdds: Sequence[RDD]) -> RDD:
         return rdds[0]._union(rdds[1:]) if rdds else self.emptyRDD()
-
-    def textFile(
-        self, name: Paths, minPartitions: int | None = None, use_unicode: bool = True, encoding: str = "utf-8"
-    ) -> RDD:
-        return self._files("textFile", name, minPartitions, Text(binary=not use_unicode), encoding)
-
-    def jsonFile(self, name: Paths, minPartitions: int | None = None, encoding: str = "utf-8") -> RDD:
-        """JSON Lines: a value for each line that is not blank."""
-        return self._files("jsonFile", name, minPartitions, JsonLines(), encoding)
-
-    def csvFile(
-        self, name: Paths, minPartitions: int | None = None, sep: str = ",", skip: int = 0, encoding: str = "utf-8"
-    ) -> RDD:
-        """Rows as dicts of strings. Each file has a header, after `skip` lines, and is read whole by one task."""
-        return self._files("csvFile", name, minPartitions, Csv(sep, skip=skip), encoding)
-
-    def wholeTextFiles(
-        self, path: Paths, minPartitions: int | None = None, use_unicode: bool = True, encoding: str = "utf-8"
-    ) -> RDD:
-        return self._files("wholeTextFiles", path, minPartitions, None, encoding if use_unicode else None)
-
-    def binaryFiles(self, path: Paths, minPartitions: int | None = None) -> RDD:
-        return self._files("binaryFiles", path, minPartitions, None, None)
-
-    def pickleFile(self, name: Paths, minPartitions: int | None = None) -> RDD:
-        return self._files("pickleFile", name, minPartitions, Pickle(), None)
-
-    def _files(self, name: str, paths: Paths, least: int | None, format: Format | None, encoding: str | None) -> RDD:
-        """With no format, each file's path and contents."""
-        least = self.defaultParallelism if least is None else max(1, parse_count("minPartitions", least, 0))
-        decoding = Decoding.parse(encoding, None)
-        listing = Listing(names := parse_paths("path", paths), commas=True)
-        splits = Splits.for_dataset(listing.files, bool(format and can_cut(format, decoding)), least, self.runner.ranks)
-        reader = RecordReader(format, decoding) if format else WholeFileReader(decoding)
-        source = self.runner.read(name, splits, reader, listing.totals(), names)
-        source.listing = listing
-        return RDD(self, source)
 
 
 def _name_of_next() -> str:

@@ -53,12 +53,13 @@ class Rows:
 
     def first(self, consume: bool) -> list[str] | None:
         """The first row that is not blank, which shows the file's style."""
-        while (line := self._line()) and not (text := self.source.decode(line)).strip(self._blank):
+        sep = self._dialect.sep
+        # Excel takes the separator from a line such as "sep=;".
+        while (line := self._line()) and (text := self.source.decode(line)).strip(self._blank) in ("", "sep="):
             self.source.line += 1
         if not line:
             return None
         self.put_back(line)
-        sep = self._dialect.sep
         self.spaced = 0 < text.count(sep) == text.count(f"{sep} ")
         [row] = self.parse(self.taken + 1, text.count(sep) + 1)
         if not consume:
