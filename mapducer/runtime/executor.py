@@ -19,7 +19,7 @@ from mapducer.plan.interfaces import Sink
 from mapducer.plan.nodes import Node, Read, Shuffle, Stored, is_stored, lineage, pruned, variables_of
 from mapducer.plan.ranges import Ranges, merged, shared, without
 from mapducer.plan.shared import Payload
-from mapducer.runtime import orders, stages
+from mapducer.runtime import orders, ranks, stages
 from mapducer.runtime.journal import Damaged, Seal
 from mapducer.runtime.orders import Housekeeping, Order, Outcome
 from mapducer.runtime.report import RankReport, Report
@@ -162,12 +162,12 @@ class Executor:
         limits = [getattr(node.code, "concurrency", None) for node in stage.nodes if isinstance(node, Read)]
         if isinstance(output, Sink):
             limits += [output.concurrency, 1 if output.on_leader else None]
-        ranks = min([self._size, *filter(None, limits)])
+        width = min([self._size, *filter(None, limits)])
         holdings = {node.id: self.holding(node) for node in stage.nodes if is_stored(node)}
         tasks, copies = stages.place(
-            list(stages.cut(stage, rest, self.holding, ranks)),
+            list(stages.cut(stage, rest, self.holding, width)),
             lambda unit: holdings[unit[0]].units[unit[1]][0],
-            ranks,
+            width,
             rebalance=stage.computes and any(isinstance(node, Shuffle) for node in stage.nodes),
         )
         tasks += replays
@@ -186,15 +186,16 @@ class Executor:
                 for node in [output, *stage.nodes]
                 if isinstance(node, Shuffle) and (found := self.holding(node).cuts)
             },
-            stealing=1 < ranks == self._size < sum(task.rank is None for task in tasks),
+            stealing=1 < width == self._size < sum(task.rank is None for task in tasks),
+            keeps_inputs=stage.keeps_inputs,
             total=sum(task.size for task in tasks),
             in_bytes=any(task.size > 1 for task in tasks),
         )
         try:
-            outcomes = self._send(stage, order, scatter(tasks, ranks) + [[]] * (self._size - ranks))
+            outcomes = self._send(stage, order, scatter(tasks, width) + [[]] * (self._size - width))
         finally:
             for node in stage.nodes:
-                if isinstance(node, Stored) and node.once:
+                if isinstance(node, Stored) and node.once and not stage.keeps_inputs:
                     self._drop_data(node)
         finished = sorted((entry for outcome in outcomes for entry in outcome.finished), key=lambda entry: entry[0])
         if [number for number, *_ in finished] != sorted(task.number for task in tasks):
@@ -254,7 +255,7 @@ class Executor:
         )
         self._has_workers = self._undo = True
         try:
-            outcomes: list[Outcome] = self._team.run(partial(orders.carry_out, chores, order), self._size, shares)
+            outcomes: list[Outcome] = self._team.run(partial(ranks.carry_out, chores, order), self._size, shares)
         except BaseException:
             self._dead_broadcasts += new
             if self._team.lost_its_ranks:
@@ -300,7 +301,7 @@ class Executor:
     def close(self) -> None:
         try:
             if self._has_workers and not self._team.lost_its_ranks:
-                self._team.run(partial(orders.dismiss, self._id), self._size)
+                self._team.run(partial(ranks.dismiss, self._id), self._size)
         except KidDied:  # its work was done
             self._start_over()
         finally:

@@ -1,19 +1,14 @@
-"""What the leader asks of the ranks, and what they answer. Loading this loads neither numpy nor Arrow."""
+"""What the leader asks of the ranks, and what they answer."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from mapducer.base.errors import TaskError
-from mapducer.cluster.world import World
 from mapducer.plan.interfaces import Sink
 from mapducer.plan.nodes import Node, Stored
 from mapducer.plan.shared import Payload
 from mapducer.runtime.report import RankReport
-from mapducer.runtime.schedule import Task
 from mapducer.runtime.settings import Settings
 from mapducer.runtime.stages import Unit
-
-if TYPE_CHECKING:
-    from mapducer.runtime.worker import Worker
 
 
 class Housekeeping(NamedTuple):
@@ -40,6 +35,7 @@ class Order(NamedTuple):
     copies: list[tuple[Unit, int, int]]  # what to copy first, from which rank to which
     cuts: dict[int, Any]  # the ranges of each sort that it fills or reads, once they are chosen
     stealing: bool
+    keeps_inputs: bool
     total: int  # of the tasks' sizes
     in_bytes: bool
 
@@ -63,22 +59,3 @@ def too_many_failures(failed: dict[str, str], allowed: int) -> TaskError:
     )
     error.located = True
     return error
-
-
-_workers: dict[int, "Worker"] = {}
-
-
-def carry_out(chores: Housekeeping, order: Order, world: World, tasks: list[Task]) -> list[Outcome]:
-    """Collective. Rank 0 gets every rank's outcome."""
-    from mapducer.runtime.worker import Worker
-
-    if world.any(chores.runner not in _workers):
-        dismiss(chores.runner, world)
-        _workers[chores.runner] = Worker(world, chores.settings)
-    return world.gather(_workers[chores.runner].run(world, chores, order, tasks))
-
-
-def dismiss(runner: int, _: World) -> None:
-    """Free all that this rank holds for a runner."""
-    if worker := _workers.pop(runner, None):
-        worker.close()

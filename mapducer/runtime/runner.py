@@ -139,11 +139,11 @@ class Runner:
         if not self._stage_of(plan).computes:
             return plan.node
         form = Form.PAIRS if plan.sink.form is Form.PAIRS else None
-        return Cache(plan.sink.name, plan.node, plan.phase, once=not plan.sink.surveys, form=form)
+        return Cache(plan.sink.name, plan.node, plan.phase, once=True, form=form)
 
     def _stage_of(self, plan: Plan) -> Stage:
         partitions = merged([range(plan.node.partitions)] if plan.partitions is None else plan.partitions)
-        return Stage(plan.node, plan.sink, plan.phase, partitions)
+        return Stage(plan.node, plan.sink, plan.phase, partitions, keeps_inputs=plan.sink.surveys)
 
     def _compute(self, plan: Plan) -> Result:
         self._compute_inputs(stage := self._stage_of(plan))

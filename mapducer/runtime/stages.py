@@ -37,6 +37,7 @@ class Stage:
     folder: str | None = None  # for its journals
     seals: Callable[[], list[Seal]] = list  # the tasks that are finished already
     restores: bool = False  # it has been counted before, and only brings its data back
+    keeps_inputs: bool = False  # it will be run again, so even what only it reads must stay
     skipped: dict[str, str] = field(default_factory=dict)  # files known to fail
     keys: dict[range, list[bytes]] = field(default_factory=dict)  # each partition's input, if there is a folder
 

@@ -230,7 +230,7 @@ class _StageRun:
                 tries,
             )
             attempt.max_errors, attempt.skipped = self._settings.max_errors, frozenset(failed)
-            attempt.is_last_try = self._is_last_try
+            attempt.is_last_try = self._is_last_try and not self._order.keeps_inputs
             for context in (closing(attempt), task_info.running(attempt), tally.counting_in(counted)):
                 stack.enter_context(context)
             if self._settings.checkpoint:
