@@ -11,8 +11,9 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from types import FrameType, FunctionType
-from typing import Any, TypeVar
+from typing import TypeVar
 
+from mapducer.base.tally import Tally
 from mapducer.base.user_code import is_users_file
 
 T = TypeVar("T")
@@ -27,7 +28,7 @@ _IDLE_SECONDS = 0.02
 
 
 @contextmanager
-def sampling(tally: Any) -> Iterator[None]:
+def sampling(tally: Tally) -> Iterator[None]:
     """Add the calling thread's time to `tally.samples`.
 
     A sampling thread gets the GIL mostly when the engine lets go of it, and would blame the engine for the

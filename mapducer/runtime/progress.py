@@ -19,10 +19,7 @@ _TOPIC = "progress"
 class Progress:
     """One stage's progress. Every rank has one, and rank 0 adds them up and speaks."""
 
-    def __init__(self, world: World, *given: Any, **named: Any) -> None:
-        self._begin(world, *given[len(given) > 1 and isinstance(given[1], str) :], **named)  # the worker gives a topic
-
-    def _begin(self, world: World, name: str, total: int, in_bytes: bool, shown: bool = True) -> None:
+    def __init__(self, world: World, name: str, total: int, in_bytes: bool, shown: bool = True) -> None:
         self._world, self._name = world, name
         self._total, self._in_bytes, self._shown = total, in_bytes, shown
         self.done_here = 0

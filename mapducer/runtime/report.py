@@ -162,16 +162,15 @@ class Report:
         for _, counted in ranks:
             total.absorb(counted)
         counts: dict[str, Any] = dict(total.stats)
-        samples = getattr(total, "samples", None)
         return Report(
             ranks=len(ranks),
             phases=phases,
             counters=dict(sorted(total.counters.items())),
             heaviest_keys=total.heaviest,
             per_rank=[rank for rank, _ in ranks],
-            failed=[Failure(path, str(error)) for path, error in sorted(getattr(total, "failed", {}).items())],
-            slowest=heapq.nlargest(_SLOWEST_KEPT, getattr(total, "slowest", [])),
-            profile=Profile.of(samples) if samples else None,
+            failed=[Failure(path, error) for path, error in sorted(total.failed.items())],
+            slowest=total.slowest,
+            profile=Profile.of(total.samples) if total.samples else None,
             **counts,
         )
 

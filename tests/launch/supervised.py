@@ -42,7 +42,7 @@ def stall(step="map", name=FILES - 1):
 
 def wait_until_stalled(times=1, step="map", count=FILES):
     """Until the other tasks of the step are sealed. Gives the process and the node of the stalled rank."""
-    wait_for(lambda: len(notes("stalled")) == times and len(visits(step)) == count, 120)
+    wait_for(lambda: len(notes("stalled")) == times and len(visits(step)) == count)
     wait_for(lambda: len(running_tasks()) == 1)
     process, node = notes("stalled")[-1].split()
     return int(process), node

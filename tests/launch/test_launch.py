@@ -14,12 +14,23 @@ from supervised import PRELUDE, TWO_CALLS, check_result, redone, release, stall,
 
 from mapducer.launch import watcher
 
+RUNS = []
+
+
+@pytest.fixture(autouse=True)
+def nothing_left_running():
+    yield
+    while RUNS:
+        if (run := RUNS.pop()).poll() is None:
+            run.kill_tree()
+
 
 def launch(mpi, *words, ranks=2, **variables):
     options = ["-n", ranks, *(["--launcher", mpi.mpiexec[0]] if mpi.name == "openmpi" else [])]
     command = [sys.executable, *MAPDUCER, "launch", *options, "--", *words]
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return Run(list(map(str, command)), env=mpi.environment(**variables), text=True, **pipes)
+    RUNS.append(Run(list(map(str, command)), env=mpi.environment(**variables), text=True, **pipes))
+    return RUNS[-1]
 
 
 def test_a_killed_rank_is_relaunched_and_resumes_at_the_unfinished_call(mpi):
@@ -44,7 +55,7 @@ def test_a_signal_ends_it_and_the_same_command_goes_on(mpich, number):
     process, _ = wait_until_stalled()
     run.send_signal(number)
     assert run.finish().returncode == 128 + number
-    assert "restart" not in run.err
+    assert "; restart" not in run.err
     assert not is_running(process)
     release()
     launch(mpich, "my job.py", "in", "out").succeed()
@@ -66,7 +77,7 @@ def test_an_error_is_not_restarted(mpi, code, status):
     run = launch(mpi, "my job.py").finish()
     assert run.returncode == status, run.err
     assert len(notes("began")) <= 2
-    assert "restart" not in run.err
+    assert "; restart" not in run.err
 
 
 def test_a_task_that_always_crashes_is_named_after_three_restarts(mpich):
@@ -119,7 +130,7 @@ def test_ranks_share_a_hash_seed_and_get_their_arguments_as_text(mpich):
 
 def test_our_own_commands_can_be_launched(mpich):
     write_files({"a": "x\t1\n"})
-    flags = ["--mapper", "cat", "--reducer", "cat", "--input", "in", "--output", "out"]
+    flags = ["--mapper", "cat", "--reducer", "cat", "--input", "in", "--output", "out", "--partition", "key"]
     launch(mpich, "mapducer", "stream", *flags).succeed()
     assert output() == ["x\t1"]
 

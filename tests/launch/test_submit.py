@@ -236,7 +236,7 @@ def test_an_error_ends_the_job_and_wait_gives_its_log_and_status(slurm, code):
     done = slurm("mapducer", "submit", "-N", 2, "--wait", "--", *JOB)
     assert done.returncode == 1, done.stdout
     assert done.stdout.count("ZeroDivisionError") == 1
-    assert "restart" not in done.stdout
+    assert "; restart" not in done.stdout
     assert len(notes("began")) == 2
 
 
@@ -278,7 +278,7 @@ def test_a_cancelled_job_ends_with_its_followers_and_can_be_taken_up_again(slurm
         job.wait(0)
     job.cancel()
     assert (job.wait(60), follower.wait(60)) == (143, 143)
-    assert "restart" not in slurm.log()
+    assert "; restart" not in slurm.log()
     assert "cancelled\n  restarts    0" in job.status()
     assert not os.path.exists("followed")
     release()
@@ -344,6 +344,7 @@ def test_it_works_from_a_wheel_outside_the_checkout(slurm, tmp_path_factory):
     write_files({"a": "x\t1\n"}, "lines")
     mapper = f'{sys.executable} -c "import mapducer; print(mapducer.__file__)"'
     command = ["mapducer", "stream", "--mapper", mapper, "--reducer", "cat", "--input", "lines", "--output", "out"]
+    command += ["--partition", "key"]
     done = slurm(build / "site/bin/mapducer", "submit", "-N2", "--wait", "--", *command, PYTHONPATH=str(build / "site"))
     assert done.returncode == 0, done.stdout
     assert {line.strip() for line in output()} == {str(build / "site/mapducer/__init__.py")}

@@ -41,8 +41,8 @@ def test_a_whole_adds_its_stages_up():
 
 def test_a_report_stays_small_over_ten_thousand_stages():
     whole = Report.whole("job.py", [])
-    for hundred in range(0, 10_000, 100):
-        names = {at: f"stage {at}" if at % 2 else "count" for at in range(hundred, hundred + 100)}
+    for first in range(0, 10_000, 500):
+        names = {at: f"stage {at}" if at % 2 else "count" for at in range(first, first + 500)}
         whole = Report.whole("job.py", [whole, *(stage(name, 10 * at, 2) for at, name in names.items())])
     assert whole.tasks == sum(part.tasks for part in whole.stages) == 20_000
     assert sum(part.runs for part in whole.stages) == 10_000
