@@ -8,7 +8,7 @@ The folder is on a shared filesystem, so nothing is written there for each task:
     ATTEMPT/*.rank      how a rank ended, or the task that it is in; see `launch/watcher.py`
     ATTEMPT/*.end       a rank's own word on why it is about to end
 
-Without a supervisor, every function here does nothing.
+Without a supervisor, nothing is written.
 """
 
 import json
@@ -72,7 +72,7 @@ def note_end(status: int) -> None:
 def _task_file() -> int | None:
     if path := environment.variable(TASK_FILE_VARIABLE):
         with suppress(OSError):
-            return os.open(path, os.O_WRONLY)
+            return os.open(path, os.O_RDWR)
     return None
 
 
@@ -81,6 +81,25 @@ def note_task(rank: int, label: str) -> None:
     if (file := _task_file()) is not None:
         text = label.encode(errors="backslashreplace")[: _LABEL_BYTES - 1]
         os.pwrite(file, text.ljust(_LABEL_BYTES, b"\0"), rank % _SLOTS * _LABEL_BYTES)
+
+
+@cache
+def _own_task_file() -> int | None:
+    return os.memfd_create("tasks") if hasattr(os, "memfd_create") else None
+
+
+def task_file_for_kids() -> dict[str, str]:
+    """The variable that makes kids name their tasks where `task_of` can read them, supervised or not."""
+    if _task_file() is None and (file := _own_task_file()) is not None:
+        return {TASK_FILE_VARIABLE: f"/proc/{os.getpid()}/fd/{file}"}
+    return {}
+
+
+def task_of(rank: int) -> str:
+    """The label of the task that a kid is in, or died in."""
+    file = _task_file() or _own_task_file()
+    slot = os.pread(file, _LABEL_BYTES, rank % _SLOTS * _LABEL_BYTES) if file else b""
+    return slot.rstrip(b"\0").decode(errors="replace")
 
 
 def restarts() -> list[dict[str, Any]]:

@@ -2,12 +2,14 @@
 
 import heapq
 import linecache
+import os
+import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, NamedTuple
 
-from mapducer.base import supervision
+from mapducer.base import environment, supervision
 from mapducer.base.tally import Tally
 from mapducer.base.units import show_size
 from mapducer.cluster.world import Traffic
@@ -144,6 +146,8 @@ class Report:
     heaviest_keys: list[tuple[str, int]] = field(default_factory=list)
     per_rank: list[RankReport] = field(default_factory=list, repr=False)
     name: str = ""
+    script: str = ""
+    job: str | None = None  # the scheduler's id
     inputs: list[str] = field(default_factory=list)
     output: str | None = None
     started: float = 0.0  # seconds since the job began
@@ -178,7 +182,7 @@ class Report:
     def whole(name: str, stages: list["Report"]) -> "Report":
         """The report of a call or a script. An item of `stages` may itself be a whole, which this one goes on from."""
         whole = _summed(name, stages)
-        whole.started = 0.0
+        whole.started, whole.script, whole.job = 0.0, _script(), _scheduler_job()
         whole.seconds = max((stage.started + stage.seconds for stage in stages), default=0.0)
         parts = (part for stage in stages for part in stage.stages or [replace(stage, per_rank=[])])
         whole.stages = _fewer([part for part in parts if part.runs])
@@ -256,6 +260,18 @@ class Report:
 
 
 _COUNTS = [item.name for item in fields(Report) if item.type is int and item.name != "ranks"]
+
+
+def _script() -> str:
+    """Without its arguments, which may hold a password."""
+    script, *arguments = sys.argv or [""]
+    folder, name = os.path.split(script)
+    name = os.path.basename(folder) if name == "__main__.py" else name
+    return " ".join([name, *arguments[:1]]) if name == "mapducer" else name
+
+
+def _scheduler_job() -> str | None:
+    return next(filter(None, map(environment.variable, ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"))), None)
 
 
 def _added(tables: Iterable[Mapping[str, Any]]) -> dict[str, Any]:

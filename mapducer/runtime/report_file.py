@@ -44,9 +44,10 @@ def save(report: Report, path: str) -> None:
 
 
 def _page(report: Report) -> str:
-    title = escape(report.name or "mapducer report")
+    title = escape((report.script or "mapducer") + (f", job {report.job}" if report.job else ""))
     inputs = ", ".join(report.inputs[:5]) + (" and more" if report.inputs[5:] else "")
-    paths = [(name, path) for name, path in [("Input", inputs), ("Output", report.output)] if path]
+    named = [("Name", report.name != report.output and report.name), ("Input", inputs), ("Output", report.output)]
+    paths = [(name, path) for name, path in named if path]
     warnings = report.advice()
     if report.sample is not None:
         warnings.insert(0, f"This is the result for a {report.sample * 100:g}% sample of the input.")
