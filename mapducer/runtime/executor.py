@@ -22,7 +22,7 @@ from mapducer.plan.shared import Payload
 from mapducer.runtime import orders, ranks, stages
 from mapducer.runtime.journal import Damaged, Seal
 from mapducer.runtime.orders import Housekeeping, Order, Outcome
-from mapducer.runtime.report import RankReport, Report
+from mapducer.runtime.report import RankReport, Report, Restart
 from mapducer.runtime.schedule import Task, scatter
 from mapducer.runtime.settings import Settings
 from mapducer.runtime.stages import Holding, Stage
@@ -65,6 +65,7 @@ class Executor:
         self._failed: dict[str, str] = {}
         self._lease: leases.Lease | None = None
         self._has_workers = False
+        self.restarts: list[Restart] = []
         self._undo = False
         self.check: Sink | None = None  # a sink that every rank must reach, checked before the next stage's work
 
@@ -126,6 +127,7 @@ class Executor:
             if lacking := self._lacking(stage, rest):
                 waiting.append(lacking)
                 continue
+            began = time.time()
             try:
                 result = self._attempt(stage, replays, rest, cuts)
             except Damaged as error:
@@ -137,6 +139,7 @@ class Executor:
                 restarts_left -= 1
                 retries = self._settings.retries
                 notice(f"{error}; restarting the stage ({retries - restarts_left} of {retries})")
+                self.restarts.append(Restart(began, time.time() - began, self._size, str(error)))
                 del waiting[1:]
                 continue
             if result and waiting.pop() is target:

@@ -213,6 +213,7 @@ class Runner:
         report = Report.whole(self.name, self._earlier + self.reports)
         report.ranks = self._resume.published_ranks or self.size
         report.seconds = time.monotonic() - self._started
+        report.restarts += [restart for restart in self._executor.restarts if restart not in report.restarts]
         if self._sampled[1]:
             report.sample = self._sampled[0] / self._sampled[1]
         return report

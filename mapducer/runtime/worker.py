@@ -285,4 +285,4 @@ class _StageRun:
 def _label(task: Task, paths: list[str]) -> str:
     if not paths:
         return f"partition {task.number}"
-    return paths[0] if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1:,} more files"
+    return paths[0] if len(paths) == 1 else f"{paths[0]} to {paths[-1]} ({len(paths):,} files)"
