@@ -15,6 +15,10 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 
+class Checked(list[Any]):
+    """Records made of a column that `is_json`, which need no further check."""
+
+
 @dataclass(kw_only=True)
 class JsonLines(Format):
     """A JSON value on each line that is not blank.
@@ -57,13 +61,15 @@ class JsonLines(Format):
 
         encode = Encoder().encode_lines
         for chunk in chunks:
-            if isinstance(chunk, list):
+            if isinstance(chunk, Checked):
+                file.write(encode(chunk))
+            elif isinstance(chunk, list):
                 file.write(_if_unchanged(chunk, encode) or self._encode_checked(chunk, encode))
             else:
                 from mapducer.io.formats.tables import to_rows
 
                 rows = to_rows(chunk)
-                file.write(encode(rows) if all(map(_is_json, chunk.columns)) else self._encode_checked(rows, encode))
+                file.write(encode(rows) if all(map(is_json, chunk.columns)) else self._encode_checked(rows, encode))
 
     def _encode_checked(self, records: list[Any], encode: Callable[[list[Any]], bytes]) -> bytes:
         plain = [self._plain(record, "a record") for record in records]
@@ -127,7 +133,7 @@ def _if_unchanged(records: list[Any], encode: Callable[[list[Any]], bytes]) -> b
         return None
 
 
-def _is_json(column: "pa.Array") -> bool:
+def is_json(column: "pa.Array") -> bool:
     """Whether JSON has a type for every value."""
     import pyarrow as pa
 
@@ -135,9 +141,9 @@ def _is_json(column: "pa.Array") -> bool:
 
     kind, types = column.type, pa.types
     if types.is_struct(kind):
-        return all(map(_is_json, column.flatten()))
+        return all(map(is_json, column.flatten()))
     if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
-        return _is_json(column.flatten())
+        return is_json(column.flatten())
     if types.is_float64(kind) or types.is_float32(kind):
         import pyarrow.compute as pc
 
