@@ -4,7 +4,7 @@ from launchers import Launcher
 
 from mapducer import Context
 
-pytest_plugins = ["s3_server"]
+pytest_plugins = ["flow_fixtures", "s3_server"]
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)

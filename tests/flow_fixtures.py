@@ -1,11 +1,12 @@
 """Servers for the flow tests, and independent clients to look at them with."""
 
 import copy
+from contextlib import contextmanager
 
 import pymysql
 import pytest
 import redis
-from servers import PASSWORD, mariadb, redis_server
+from servers import PASSWORD, mariadb, mysql, redis_server, valkey
 
 from mapducer import run_flow
 from mapducer.api.flow import config, plan, validation
@@ -16,6 +17,8 @@ class Sql:
         self.block = block | {"database": "flows"}
         self._link = pymysql.connect(**block | {"password": PASSWORD.encode()}, autocommit=True)
         self("DROP DATABASE IF EXISTS flows", "CREATE DATABASE flows CHARACTER SET utf8mb4", "USE flows")
+        self.is_mariadb = "MariaDB" in self("SELECT VERSION()")[0][0]
+        self.exact = "utf8mb4_nopad_bin" if self.is_mariadb else "utf8mb4_0900_bin"
 
     def __call__(self, *statements):
         with self._link.cursor() as cursor:
@@ -34,6 +37,14 @@ class Sql:
         rows = self("SELECT biz_key, metric_sum FROM totals")
         assert len(dict(rows)) == len(rows)
         return dict(rows)
+
+    @contextmanager
+    def globally(self, **settings):
+        self(*(f"SET GLOBAL {name} = {value}" for name, value in settings.items()))
+        try:
+            yield
+        finally:
+            self(*(f"SET GLOBAL {name} = DEFAULT" for name in settings))
 
     def tables(self):
         return sorted(name for (name,) in self("SHOW TABLES"))
@@ -84,24 +95,43 @@ def run(document):
     return report
 
 
+@pytest.fixture(scope="session", params=[mariadb, pytest.param(mysql, marks=pytest.mark.slow)])
+def start_sql(request):
+    """How to start a server of the kind under test."""
+    return request.param
+
+
 @pytest.fixture(scope="session")
-def mariadb_block(tmp_path_factory):
+def start_store(start_sql):
+    """MariaDB is tested with Redis, and MySQL with Valkey."""
+    return redis_server if start_sql is mariadb else valkey
+
+
+@pytest.fixture(scope="session")
+def sql_block(start_sql, tmp_path_factory):
     # A lax server, with small packets: flows must not lean on its settings.
-    with mariadb(tmp_path_factory.mktemp("mariadb"), "--sql-mode=", "--max-allowed-packet=2M") as block:
+    options = ["--sql-mode=", "--max-allowed-packet=2M", "--innodb-flush-log-at-trx-commit=0", "--skip-log-bin"]
+    with start_sql(tmp_path_factory.mktemp("sql"), *options) as block:
         yield block
 
 
 @pytest.fixture(scope="session")
-def redis_block(tmp_path_factory):
-    with redis_server(tmp_path_factory.mktemp("redis")) as block:
+def store_block(start_store, tmp_path_factory):
+    with start_store(tmp_path_factory.mktemp("store")) as block:
         yield block
 
 
 @pytest.fixture
-def sql(mariadb_block):
-    return Sql(mariadb_block)
+def sql(sql_block):
+    return Sql(sql_block)
 
 
 @pytest.fixture
-def store(redis_block):
-    return Store(redis_block)
+def store(store_block):
+    return Store(store_block)
+
+
+@pytest.fixture
+def ends(sql, store):
+    """Both kinds of server, by name."""
+    return {"sql": sql, "store": store}

@@ -92,7 +92,7 @@ def benchmark(file: str, **options: Any) -> None:
     from mapducer.api.flow.call import run_flow
 
     report = run_flow(file, **options)
-    groups = {"source": ("source",), "transform": ("shuffle", "transform"), "sink": ("sink", "publish")}
+    groups = {"source": ("source",), "transform": ("shuffle", "transform"), "sink": ("survey", "sink", "publish")}
     seconds = {name: sum(report.phases.get(phase, 0) for phase in phases) for name, phases in groups.items()}
     lines = [f"{name:<10}{time:8.3f} s" for name, time in (seconds | {"total": report.seconds}).items()]
     lines.append(f"{report.records_in:,} rows, {report.records_in / report.seconds:,.0f} rows/s")

@@ -9,14 +9,15 @@ from flow_fixtures import flow, run
 from launchers import wait_for
 
 from mapducer import MapducerError, run_flow
-from mapducer.io.databases import mysql, redis
+from mapducer.io.databases.mysql import connection as mysql
+from mapducer.io.databases.redis import connection as redis
 
 pytestmark = pytest.mark.xdist_group("databases")
 
 
 @pytest.mark.parametrize("sink", ["sql", "store"])
-def test_replace_and_merge_are_safe_to_rerun(request, sql, sink):
-    sink = request.getfixturevalue(sink)
+def test_replace_and_merge_are_safe_to_rerun(ends, sql, sink):
+    sink = ends[sink]
     for rows, replace, wanted in [
         ([], True, {}),
         ([("a", 1), ("b", 2)], False, {"a": 1, "b": 2}),
@@ -60,10 +61,12 @@ def test_an_existing_target_keeps_its_indexes_triggers_and_other_columns(sql):
         ("VARCHAR(9)", "TINYINT", [("a", 999)]),
         ("VARCHAR(9)", "BIGINT", [("a", Decimal("1.5"))]),
         ("VARCHAR(9)", "DOUBLE", [("a", 2**53 + 1)]),
+        ("VARCHAR(9)", "DOUBLE", [("a", Decimal("12345678901234567.8"))]),
+        ("VARCHAR(9)", "FLOAT", [("a", 2**24 + 1)]),
     ],
 )
 def test_a_target_that_would_lose_something_is_left_as_it_was(sql, key, value, rows, replace):
-    sql.fill(rows, value="DECIMAL(9,1)" if isinstance(rows[0][1], Decimal) else "BIGINT")
+    sql.fill(rows, value="DECIMAL(19,1)" if isinstance(rows[0][1], Decimal) else "BIGINT")
     sql(f"CREATE TABLE totals (biz_key {key}, metric_sum {value})", "INSERT INTO totals VALUES ('1', 1)")
     before = sql.result()
     with pytest.raises(MapducerError, match="left as it was"):
@@ -99,6 +102,47 @@ def test_a_target_behind_a_source_view_is_refused(sql):
     assert sql.result() == {"a": 2}
 
 
+def test_a_view_that_cannot_be_looked_into_is_not_trusted(sql):
+    sql.fill([("a", 1), ("a", 1)])
+    sql("CREATE VIEW recent AS SELECT * FROM events", "DROP USER IF EXISTS reader@'127.0.0.1'")
+    sql("CREATE USER reader@'127.0.0.1' IDENTIFIED BY 'x'", "GRANT SELECT ON flows.recent TO reader@'127.0.0.1'")
+    source = sql.source(table="recent")
+    source["db"] |= {"user": "reader", "password": "x"}
+    with pytest.raises(MapducerError, match="SHOW VIEW"):
+        run_flow(flow(source, sql.sink(targettable="events", valcolumn="metric")))
+    for _ in range(2):
+        run(flow(source, sql.sink()))
+    assert sql.result() == {"a": 2}
+
+
+@pytest.mark.parametrize(
+    "link",
+    [
+        "ALTER TABLE events ADD FOREIGN KEY (biz_key) REFERENCES totals (biz_key) ON DELETE CASCADE",
+        "CREATE TRIGGER tidy AFTER DELETE ON totals FOR EACH ROW DELETE FROM `events` WHERE biz_key = OLD.biz_key",
+    ],
+)
+def test_a_target_whose_rows_take_the_sources_with_them_is_refused(sql, link):
+    sql.fill([("a", 1), ("a", 1)], key="VARCHAR(9)")
+    sql("CREATE TABLE totals (biz_key VARCHAR(9) PRIMARY KEY, metric_sum INT)", "INSERT INTO totals VALUES ('a', 0)")
+    sql(link)
+    with pytest.raises(MapducerError, match="a foreign key or a trigger"):
+        run_flow(flow(sql.source(), sql.sink()))
+    run(flow(sql.source(), sql.sink(replace=False)))
+    assert sql.result() == {"a": 2}
+
+
+def test_a_table_that_a_flow_made_grows_to_hold_a_later_result(sql, store):
+    for values in (["1", "2"], ["0.5", "1"], ["0.125", str(2**70)], ["4"]):
+        store.fill([("a", value) for value in [*values, 0][:2]])
+        run(flow(store.source(), sql.sink(replace=False)))
+        assert sql.result() == {"a": sum(map(Decimal, values))}
+    sql("DROP TABLE totals")
+    store.fill([("a", 1), ("a", 2), ("b", "0.1")])
+    run(flow(store.source(), sql.sink(), "mean"))
+    assert sql.result() == {"a": Decimal("1.5"), "b": Decimal("0.1")}
+
+
 def test_a_merge_never_overwrites_several_rows_for_one_key(sql):
     sql.fill([("a", 9)])
     sql("CREATE TABLE totals (biz_key TEXT, metric_sum INT)", "INSERT INTO totals VALUES ('a', 1), ('a', 2)")
@@ -109,16 +153,13 @@ def test_a_merge_never_overwrites_several_rows_for_one_key(sql):
 
 def test_a_servers_limits_for_prompts_cut_nothing_short(sql):
     sql.fill([(str(number), 1) for number in range(50)], number="id INT")
-    sql("SET GLOBAL sql_select_limit = 5, GLOBAL sql_safe_updates = 1")
-    try:
+    with sql.globally(sql_select_limit=5, sql_safe_updates=1, max_join_size=5):
         for replace in (True, True, False):
             assert run(flow(sql.source(), sql.sink(replace=replace))).records_out == 50
-    finally:
-        sql("SET GLOBAL sql_select_limit = DEFAULT, GLOBAL sql_safe_updates = 0")
 
 
 def test_a_table_made_for_decimal_means_holds_a_later_runs(sql):
-    for values, mean in ((["1"], "1"), (["1", "0", "0"], "0." + "3" * 28), (["1e-25", "0", "0"], "3.3333e-26")):
+    for values, mean in ((["1"], "1"), (["1", "0", "0"], "0." + "3" * 30), (["1e-25", "0", "0"], "3.3333e-26")):
         sql.fill([("a", Decimal(value)) for value in values], value="DECIMAL(40,25)")
         run(flow(sql.source(), sql.sink(), "mean"))
         assert sql.result() == {"a": Decimal(mean)}

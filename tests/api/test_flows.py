@@ -1,17 +1,17 @@
 import json
 import os
-import random
 import re
+import uuid
 from collections import Counter
-from decimal import Decimal
 from pathlib import Path
 
 import pytest
 from flow_fixtures import Sql, differences, flow, run
 from launchers import MAPDUCER, ROOT
-from servers import PASSWORD, free_port, mariadb
+from servers import PASSWORD, free_port
 
 from mapducer import MapducerError, run_flow
+from mapducer.io.databases.mysql import source as mysql_source
 
 pytestmark = pytest.mark.xdist_group("databases")
 
@@ -31,7 +31,6 @@ AWKWARD = [
     "007",
     "7",
 ]
-EXACT_KEY = "biz_key COLLATE utf8mb4_nopad_bin"
 
 
 def command(launcher, action, document, *flags):
@@ -41,8 +40,8 @@ def command(launcher, action, document, *flags):
 
 @pytest.mark.parametrize("sink", ["sql", "store"])
 @pytest.mark.parametrize("source", ["sql", "store"])
-def test_the_four_pairings_keep_every_key_apart(either, request, source, sink):
-    source, sink = map(request.getfixturevalue, (source, sink))
+def test_the_four_pairings_keep_every_key_apart(either, ends, source, sink):
+    source, sink = ends[source], ends[sink]
     source.fill([(key, number) for number, key in enumerate(AWKWARD)] * 3)
     document = flow(source.source(), sink.sink(), workers=3, reducers=5, in_ram=False)
     assert command(either, "run", document).succeed().out == "flow done\n"
@@ -50,59 +49,12 @@ def test_the_four_pairings_keep_every_key_apart(either, request, source, sink):
     assert differences(document) == []
 
 
-def test_across_two_servers(sql, mpi, tmp_path_factory):
+def test_across_two_servers(sql, start_sql, mpich, tmp_path_factory):
     sql.fill([("a", 1), ("a", 2)])
-    with mariadb(tmp_path_factory.mktemp("other")) as block:
+    with start_sql(tmp_path_factory.mktemp("other")) as block:
         other = Sql(block)
-        command(mpi, "run", flow(sql.source(parallel=2), other.sink(targettable="events"), workers=0)).succeed()
+        command(mpich, "run", flow(sql.source(parallel=2), other.sink(targettable="events"), workers=0)).succeed()
         assert other("SELECT * FROM events") == [("a", 3)]
-
-
-BY_SQL = {
-    "count": "COUNT(*)",
-    "sum": "SUM(metric)",
-    "min": "MIN(metric)",
-    "max": "MAX(metric)",
-    "mean": "AVG(metric)",
-    "minmax:": "MAX(metric)",
-    "minmax:min": "MIN(metric)",
-    "min_max:range": "MAX(metric) - MIN(metric)",
-    "minmax:both": "MIN(metric), MAX(metric)",
-    "topN": None,
-    "top": None,
-}
-
-
-@pytest.mark.parametrize("kind", ["BIGINT", "DECIMAL(12,2)", "DECIMAL(50,9)", "DOUBLE"])
-@pytest.mark.parametrize("name", BY_SQL)
-def test_builtins_give_sqls_answer(sql, name, kind):
-    draw = random.Random(name)
-    scale = {"BIGINT": 2**50, "DECIMAL(50,9)": Decimal("1e25") / 7, "DOUBLE": 0.125}.get(kind, Decimal("0.01"))
-    keys = [*AWKWARD, None]
-    rows = [(draw.choice(keys), draw.choice([None, *range(-4, 900, 50)])) for _ in range(400)]
-    sql.fill([(key, value and value * scale) for key, value in [*rows, ("only null", None), ("one", 1)]], value=kind)
-    builtin, _, mode = name.partition(":")
-    params = {"MYSQL_MINMAX_MODE": mode, "MYSQL_TOPN_N": "2"}
-    run(flow(sql.source(shards=3), sql.sink(), builtin, 2 if kind == "BIGINT" else 1, params=params))
-    found = {key: values for key, *values in sql("SELECT * FROM totals")}
-    if BY_SQL[name]:
-        wanted = {key: values for key, *values in sql(f"SELECT {EXACT_KEY}, {BY_SQL[name]} FROM events GROUP BY 1")}
-    else:
-        places = f"ROW_NUMBER() OVER (PARTITION BY {EXACT_KEY} ORDER BY metric DESC)"
-        wanted = {"only null": None}
-        for key, value in sql(
-            f"SELECT k, metric FROM (SELECT {EXACT_KEY} k, metric, {places} place FROM events) r "
-            "WHERE place <= 2 AND metric IS NOT NULL ORDER BY place"
-        ):
-            wanted.setdefault(key, []).append(value)
-        wanted = {key: [values and (values if name == "top" else values[-1])] for key, values in wanted.items()}
-    if name == "top":
-        parse = float if kind == "DOUBLE" else Decimal
-        found = {key: [text and json.loads(text, parse_float=parse)] for key, (text,) in found.items()}
-    if name == "mean":
-        found = {key: [mean and pytest.approx(float(mean), rel=1e-14, abs=1e-6)] for key, (mean,) in found.items()}
-        wanted = {key: [mean and float(mean)] for key, (mean,) in wanted.items()}
-    assert found == wanted
 
 
 @pytest.mark.parametrize(
@@ -204,8 +156,8 @@ def test_a_plugin(sql, launcher):
 
 @pytest.mark.parametrize("change", [{"password": "wrong-hunter2"}, {"port": None}])
 @pytest.mark.parametrize(("end", "block"), [("sql", "db"), ("store", "redis")])
-def test_a_failed_connection_is_one_line_with_no_password(request, either, end, block, change):
-    end = request.getfixturevalue(end)
+def test_a_failed_connection_is_one_line_with_no_password(ends, either, end, block, change):
+    end = ends[end]
     document = flow(end.source(), end.sink())
     document["source"][block] |= {name: value or free_port() for name, value in change.items()}
     (line,) = command(either, "run", document).fail().err.splitlines()
@@ -218,7 +170,7 @@ def test_a_failed_connection_is_one_line_with_no_password(request, either, end, 
     ("params", "where", "message"),
     [
         ({"readTimeout": "200ms"}, "SLEEP(1) = 0", "timed out"),
-        ({"tls": "skip-verify"}, "", "TLS|SSL"),
+        ({"tls": "true"}, "", "TLS|SSL"),
         ({}, "nope", "nope"),
     ],
 )
@@ -244,6 +196,52 @@ def test_the_commands_on_the_examples(sql, store, kids, name):
     timings = command(kids, "benchmark", document).succeed().out
     assert re.fullmatch(r"source .*\ntransform .*\nsink .*\ntotal .*\n2,500 rows, .* rows/s\n", timings)
     assert command(kids, "validate", document).succeed().out == "validate pass\n"
+
+
+def test_what_a_plugin_gives_is_written_whole_or_refused(sql):
+    sql.fill([("a", 1), ("b", 2)])
+
+    def plugin(body, pairs="[(key, value)]"):
+        head = "import decimal, numpy\n"
+        Path("p.py").write_text(f"{head}def mapfunc(key, value): return {pairs}\ndef reducefunc(key, values): {body}")
+        sql("DROP TABLE IF EXISTS totals")
+        run(flow(sql.source(), sql.sink(), "", type="mapreduce", plugin_path="p.py"))
+        return sql.result()
+
+    assert plugin("yield from [value for value in values if value > 1]") == {"b": 2}
+    assert plugin("return {1: decimal.Decimal('0.10'), 's': {2, 1}}")["a"] == '{"1": 0.10, "s": [1, 2]}'
+    assert json.loads(plugin("return numpy.arange(2000)")["a"]) == list(range(2000))
+    assert plugin("return numpy.datetime64('2026-01-01T00:00:00.000000001')")["a"] == "2026-01-01T00:00:00.000000001"
+    for arguments, message in [
+        (["yield 1; yield 2"], "key '[ab]'.*several values"),
+        (["return object()"], "key '[ab]'.*cannot hold"),
+        (["return 1", "[(1, 1), ('1', 1)]"], "written alike"),
+        (["return 1", "[(('k' * 800,), 1), ('[\"%s\"]' % ('k' * 800), 1)]"], "written alike"),
+    ]:
+        with pytest.raises(MapducerError, match=message):
+            plugin(*arguments)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("end", ["sql", "store"])
+def test_big_rows_stay_within_the_memory_budget(ends, kids, end):
+    end, keys = ends[end], [f"{number % 1500:04}".ljust(100_000, "k") for number in range(3000)]
+    if isinstance(end, Sql):
+        rows = [(str(uuid.UUID(int=number)), key, 1) for number, key in enumerate(keys)]
+        end.fill(rows, key="MEDIUMTEXT", number="id CHAR(36) PRIMARY KEY")
+    else:
+        end.fill((key, 1) for key in keys)
+    document = flow(end.source(), end.sink(), workers=2)
+    (report,) = kids.returned(1, lambda: run_flow(document, memory="64m"), timeout=280)
+    assert {key: int(total) for key, total in end.result().items()} == dict.fromkeys(keys, 2)
+    assert max(rank.peak_memory for rank in report.per_rank) < (64 + 200) * 2**20
+
+
+def test_validate_does_not_share_a_runs_reading(sql, monkeypatch):
+    sql.fill([("a", 1), ("b", 2)])
+    monkeypatch.setattr(mysql_source, "bytes_of", lambda *_: "'7'")
+    run_flow(document := flow(sql.source(), sql.sink()))
+    assert len(differences(document)) == 3
 
 
 def test_validate_finds_wrong_and_extra_rows(sql):

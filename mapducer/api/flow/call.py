@@ -1,16 +1,13 @@
 """`run_flow`."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-from mapducer.api.flow import config, plan, stages
+from mapducer.api.flow import config, plan
 from mapducer.base import machine
 from mapducer.cluster.teams import Team
-from mapducer.io.databases.mysql_sink import MySqlSink, Target
-from mapducer.io.databases.mysql_source import MySqlSource, Table
-from mapducer.io.databases.redis_sink import RedisSink
-from mapducer.io.databases.redis_source import RedisSource
-from mapducer.runtime.job import Job, run_job
+from mapducer.runtime.calls import Call, run_call
 from mapducer.runtime.report import Report
 from mapducer.runtime.settings import PathLike, Settings
 
@@ -24,18 +21,28 @@ def run_flow(
     report: PathLike | None = None,
     comm: Any = None,
 ) -> Report:
-    """Run a flow, given as a JSON file or as the same in a dict. See docs/flows.md."""
+    """Roll up a MySQL table or Redis hashes into another. Under a launcher, every rank makes this call.
 
-    def decide(team: Team) -> Job[stages.Plan]:
+    Args:
+        path_or_dict: A flow file, or the same as a dict. docs/flows.md describes it.
+        memory: Each rank's budget, such as "2g". The default is its share of half the node.
+        scratch: A folder for what does not fit in memory.
+        progress: Print progress and a summary to stderr.
+        report: A file to save the report in.
+        comm: An mpi4py communicator to run on, in place of all ranks.
+
+    Raises MapducerError, on every rank, if anything fails.
+    """
+
+    def decide(team: Team) -> Call:
         flow = config.load(path_or_dict)
         workers = flow.transform.workers
         if workers and not team.launched:
             workers = min(workers, machine.usable_cores())
         settings = Settings.parse(workers, not flow.transform.in_ram, memory, scratch, progress=progress, report=report)
-        recipe, origin, target = plan.recipe_of(flow), plan.source_of(flow), plan.sink_of(flow)
-        source = MySqlSource(origin, recipe.wanted) if isinstance(origin, Table) else RedisSource(origin, recipe.wanted)
-        nullable = source.keys_may_be_null or recipe.name == "plugin"
-        sink = MySqlSink(target, origin, nullable) if isinstance(target, Target) else RedisSink(target, origin)
-        return Job(stages.Plan(source, recipe), sink, settings, team.size_for(workers))
+        size = team.size_for(workers)
+        node, sink = plan.plan_of(flow, size)
+        # Nothing shows whether a database has changed, so even a supervised flow starts afresh.
+        return Call(replace(settings, checkpoint=None, supervised=False), size, sink, lambda _: node, "sink")
 
-    return run_job(decide, stages.run, comm=comm)
+    return run_call(decide, comm=comm)

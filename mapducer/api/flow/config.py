@@ -16,6 +16,7 @@ from mapducer.runtime.settings import PathLike, parse_path
 BUILTINS = ("count", "sum", "min", "max", "mean", "minmax", "topn", "top")
 MINMAX_MODES = ("min", "max", "range", "both")
 
+_NO_FILE = "no such file, in the working folder or beside the flow file"
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _DURATION = r"(\d+(?:\.\d+)?)(ns|us|µs|ms|s|m|h)"
 
@@ -93,12 +94,20 @@ class _Block(BaseModel):
         }
 
 
-class DriverParams(_Block):
+class Encryption(_Block):
+    tls: Annotated[
+        Literal["true", "false", "verify-ca", "skip-verify", "preferred"] | None, BeforeValidator(_scalar_text)
+    ] = None
+    ca_file: Text = ""
+    cert_file: Text = ""
+    key_file: Text = ""
+
+
+class DriverParams(Encryption):
     timeout: Duration = None
     readTimeout: Duration = None
     writeTimeout: Duration = None
     charset: Annotated[Text, AfterValidator(_charset)] = "utf8mb4"
-    tls: Annotated[Literal["true", "false", "skip-verify", "preferred"], BeforeValidator(_scalar_text)] = "preferred"
     loc: Setting = ""
     parseTime: Setting = ""
     multiStatements: Setting = ""
@@ -113,9 +122,10 @@ class Db(_Block):
     params: DriverParams = Field(default_factory=DriverParams)
 
 
-class Redis(_Block):
+class Redis(Encryption):
     host: Text = "127.0.0.1"
     port: Port = 6379
+    username: Text = ""
     password: Text = Field(default="", repr=False)
     db: Annotated[int, Field(ge=0), BeforeValidator(_number_from_environment)] = 0
 
@@ -261,11 +271,32 @@ def _faults_together(flow: Flow, folder: str) -> Iterator[tuple[str, str]]:
     for name, end, table in (("source", source, "table"), ("sink", sink, "targettable")):
         given = {"db.user": end.db.user, "db.database": end.db.database, f"config.{table}": getattr(end.config, table)}
         yield from ((f"{name}.{field}", "required") for field in given if end.type == "mysql" and not given[field])
+        place, block = ("db.params", end.db.params) if end.type == "mysql" else ("redis", end.redis)
+        yield from ((f"{name}.{place}.{field}", problem) for field, problem in _tls_faults(block, folder))
     if sink.type == "mysql" and sink.config.keycolumn.lower() == sink.config.valcolumn.lower():
         yield "sink.config.valcolumn", "should differ from keycolumn"
     if sink.type == "redis" and sink.redis_config.replace and not sink.redis_config.key_prefix:
         yield "sink.redis_config.key_prefix", "is empty, so replace would delete every other key in the db"
     yield from _transform_faults(flow.transform, folder)
+
+
+def _file(path: str, folder: str) -> str:
+    """The full path, or nothing if there is no such file."""
+    places = (os.path.abspath(os.path.join(base, os.path.expanduser(path))) for base in ("", folder))
+    return next(filter(os.path.isfile, places), "")
+
+
+def _tls_faults(block: Encryption, folder: str) -> Iterator[tuple[str, str]]:
+    if block.tls == "preferred" and isinstance(block, Redis):
+        yield "tls", "should be true or false, since a Redis port either takes TLS or does not"
+    if block.ca_file and block.tls not in (None, "true", "verify-ca"):
+        yield "tls", 'should be "true" or "verify-ca", or ca_file would not be checked'
+    if block.key_file and not block.cert_file:
+        yield "cert_file", "required with key_file"
+    for field in ("ca_file", "cert_file", "key_file"):
+        if path := getattr(block, field):
+            setattr(block, field, _file(path, folder))
+            yield from [(field, _NO_FILE)] * (not getattr(block, field))
 
 
 def _transform_faults(transform: Transform, folder: str) -> Iterator[tuple[str, str]]:
@@ -279,12 +310,11 @@ def _transform_faults(transform: Transform, folder: str) -> Iterator[tuple[str, 
         if transform.builtin in ("topn", "top") and not (transform.top_count.isdecimal() and int(transform.top_count)):
             yield "transform.params.MYSQL_TOPN_N", "should be a whole number, 1 or more"
         return
-    places = [os.path.join(base, transform.plugin_path) for base in ("", folder)]
     if not transform.plugin_path:
         yield "transform.plugin_path", "required"
     elif transform.plugin_path.endswith((".so", ".go")):
         yield "transform.plugin_path", "Go plugins cannot run here; name a Python file with mapfunc and reducefunc"
-    elif found := next(filter(os.path.isfile, places), None):
-        transform.plugin_path = os.path.abspath(found)
+    elif found := _file(transform.plugin_path, folder):
+        transform.plugin_path = found
     else:
-        yield "transform.plugin_path", "no such file, in the working folder or beside the flow file"
+        yield "transform.plugin_path", _NO_FILE

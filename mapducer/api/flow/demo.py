@@ -3,10 +3,10 @@
 from itertools import chain
 
 from mapducer.base.errors import UsageError
-from mapducer.io.databases import redis
-from mapducer.io.databases.mysql import quote
-from mapducer.io.databases.mysql_source import Table
-from mapducer.io.databases.redis_source import Hashes
+from mapducer.io.databases.mysql.connection import quote
+from mapducer.io.databases.mysql.source import Table
+from mapducer.io.databases.redis import connection as redis
+from mapducer.io.databases.redis.source import Hashes
 
 _DIGITS = 5  # a statement makes 10**5 rows
 _SCRAMBLE = 2654435761

@@ -5,36 +5,42 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from decimal import Decimal
+from decimal import Decimal, InvalidOperation
 from fractions import Fraction
-from itertools import chain
 from typing import Any
 
-from mapducer.api.flow import transforms
+from mapducer.api.flow import plain_reading
 from mapducer.api.flow.plan import Recipe
-from mapducer.base.errors import UsageError
-from mapducer.io.databases import redis, values
-from mapducer.io.databases.mysql import TableColumn, quote
-from mapducer.io.databases.mysql_sink import Target
-from mapducer.io.databases.mysql_source import Table
-from mapducer.io.databases.mysql_types import MOST_PLACES
-from mapducer.io.databases.redis_sink import Keyspace
-from mapducer.io.databases.redis_source import Hashes
+from mapducer.api.flow.plugins import Plugin, results_of
+from mapducer.base.errors import UsageError, brief
+from mapducer.io.databases import values
+from mapducer.io.databases.mysql.publishing import Target
+from mapducer.io.databases.mysql.source import Table
+from mapducer.io.databases.redis.connection import NULL
+from mapducer.io.databases.redis.sink import Keyspace
+from mapducer.io.databases.redis.source import Hashes
 from mapducer.storage.drain import pairs_from
 
-_ROWS_AT_A_TIME = 5000
+_MEAN_ERROR = Fraction(1, 2 * 10**30)  # of a decimal one
 
 
 def differences(source: Table | Hashes, recipe: Recipe, sink: Target | Keyspace) -> Iterator[str]:
-    rows = _table_rows(source, recipe) if isinstance(source, Table) else _hash_rows(source)
+    if isinstance(source, Table):
+        rows = plain_reading.table_rows(source, recipe.name != "count")
+    else:
+        rows = plain_reading.hash_rows(source)
     results = _plugin_results(recipe, rows) if recipe.name == "plugin" else _builtin_results(recipe, rows)
-    null = redis.NULL if isinstance(sink, Keyspace) else None
-    expected = {null if key is None else values.as_bytes(values.plain(key)): result for key, result in results}
+    null = NULL if isinstance(sink, Keyspace) else None
+    expected: dict[bytes | None, list[Any]] = {}
+    for key, result in results:
+        if expected.setdefault(null if key is None else _bytes(key), result) is not result:
+            yield f"{key!r}: another of the result's keys is written alike"
     seen = set()
-    for key, found in _target_rows(sink) if isinstance(sink, Target) else _keyspace_rows(sink):
+    for key, found in plain_reading.target_rows(sink) if isinstance(sink, Target) else plain_reading.hash_results(sink):
+        key = None if key is None else _bytes(key)
         shown = repr(values.text_or_bytes(key))
         if key in expected and key not in seen:
-            if not all(map(_same, expected[key], found)):
+            if not all(_same(*pair, recipe.name == "mean") for pair in zip(expected[key], found)):
                 yield f"{shown}: expected {_show(expected[key])}, found {_show(found)}"
         elif sink.replace or key in seen:
             yield f"{shown}: found {_show(found)}, which is not in the result"
@@ -43,76 +49,50 @@ def differences(source: Table | Hashes, recipe: Recipe, sink: Target | Keyspace)
         yield f"{values.text_or_bytes(key)!r}: expected {_show(expected[key])}, found no row"
 
 
-def _selected(column: TableColumn) -> str:
-    name = quote(column.name)
-    return {"float": f"{name} + 0e0", "int": f"{name} + 0", "decimal": name, "binary": name}.get(
-        column.kind, f"CAST(CONVERT({name} USING utf8mb4) AS BINARY)"
-    )
-
-
-def _table_rows(table: Table, recipe: Recipe) -> Iterator[tuple[Any, Any]]:
-    with table.server.connect() as connection:
-        value_column = table.key_column if recipe.name == "count" else table.value_column
-        key, value = connection.columns(table.name, keycolumn=table.key_column, valcolumn=value_column)
-        as_key = _selected(key) if key.kind not in ("float", "decimal") else f"CAST({_selected(key)} AS BINARY)"
-        query = f"SELECT {as_key}, {_selected(value)} {table.selection()}"
-        for row in chain.from_iterable(connection.stream(query, _ROWS_AT_A_TIME)):
-            yield (
-                row[0] if key.kind in ("int", "binary") else values.text_or_bytes(row[0]),
-                values.text_or_bytes(row[1]) if value.kind in ("text", "other") else row[1],
-            )
-
-
-def _hashes(server: redis.RedisServer, pattern: bytes, fields: Sequence[str]) -> Iterator[tuple[bytes, list[Any]]]:
-    with server.connect() as connection:
-        names = list(set(chain.from_iterable(connection.scan(pattern))))
-        for start in range(0, len(names), redis.BATCH):
-            yield from zip(*connection.hashes(names[start : start + redis.BATCH], fields)[:2])
-
-
-def _hash_rows(hashes: Hashes) -> Iterator[tuple[Any, Any]]:
-    for name, (key, value) in _hashes(hashes.server, hashes.pattern.encode(), [hashes.key_field, hashes.value_field]):
-        yield (
-            values.text_or_bytes(name if key is None else key),
-            None if value == redis.NULL else values.text_or_bytes(value),
-        )
-
-
-def _target_rows(target: Target) -> Iterator[tuple[bytes | None, Sequence[Any]]]:
-    with target.server.connect() as connection:
-        if connection.has_table(target.name):
-            columns = [
-                connection.columns(target.name, valcolumn=name)[0]
-                for name in (target.key_column, *target.value_columns)
-            ]
-            query = f"SELECT {', '.join(map(_selected, columns))} FROM {quote(target.name)}"
-            for key, *found in chain.from_iterable(connection.stream(query, _ROWS_AT_A_TIME)):
-                yield None if key is None else values.as_bytes(key), found
-
-
-def _keyspace_rows(keyspace: Keyspace) -> Iterator[tuple[bytes | None, Sequence[Any]]]:
-    for name, found in _hashes(keyspace.server, redis.under(keyspace.prefix), keyspace.fields):
-        yield name.removeprefix(keyspace.prefix.encode()), [None if value == redis.NULL else value for value in found]
+def _bytes(value: Any) -> bytes:
+    return values.as_bytes(values.plain(value))
 
 
 def _plugin_results(recipe: Recipe, rows: Iterator[tuple[Any, Any]]) -> list[tuple[Any, list[Any]]]:
     groups = defaultdict(list)
-    with transforms.plugin(recipe) as module:
+    with Plugin(recipe.plugin_path, dict(recipe.params)).opened() as module:
         for row in rows:
             for key, value in pairs_from(module.mapfunc(*row)):
                 groups[key].append(value)
-        return [(key, [values.plain(module.reducefunc(key, found))]) for key, found in groups.items()]
+        return [(key, [value]) for key, found in groups.items() for _, value in results_of(module, key, found)]
+
+
+def _number(value: Any) -> Any:
+    """Text as an int or a Decimal. Raises ValueError if it is neither."""
+    if not isinstance(value, str | bytes):
+        return value
+    try:
+        number = Decimal(value.decode() if isinstance(value, bytes) else value)
+    except InvalidOperation:
+        raise ValueError from None
+    if not number.is_finite() or abs(number.adjusted()) >= 400:
+        raise ValueError
+    return int(number) if number.as_tuple().exponent == 0 else number
+
+
+def _double(exact: Fraction) -> float:
+    try:
+        return float(exact)
+    except OverflowError:
+        return math.inf if exact > 0 else -math.inf
 
 
 class _Summary:
     def __init__(self) -> None:
         self.rows = self.numbers = 0
+        self.decimals = False
         self.total: Any = 0
         self.least: Any = math.inf
         self.largest: list[Any] = []  # a heap
 
     def add(self, number: Any, keep: int) -> None:
         self.numbers += 1
+        self.decimals |= isinstance(number, Decimal)
         self.total += number if type(number) is int else Fraction(number)
         self.least = min(self.least, number)
         (heapq.heappush if len(self.largest) < keep else heapq.heappushpop)(self.largest, number)
@@ -123,11 +103,12 @@ class _Summary:
         if not self.numbers:
             return [None, None] if name == "both" else [None]
         most = max(self.largest)
-        mean = self.total / self.numbers
-        inexact: Any = float if isinstance(most, float) else Fraction
+        inexact: Any = _double if isinstance(most, float) else Fraction
         return {
             "sum": [inexact(self.total)],
-            "mean": [float(round(mean, MOST_PLACES) if isinstance(most, Decimal) else mean)],
+            "mean": [
+                Fraction(self.total, self.numbers) if self.decimals else _double(Fraction(self.total, self.numbers))
+            ],
             "min": [self.least],
             "max": [most],
             "range": [inexact(Fraction(most) - Fraction(self.least))],
@@ -143,31 +124,44 @@ def _builtin_results(recipe: Recipe, rows: Iterator[tuple[Any, Any]]) -> list[tu
         summary = summaries[key]
         summary.rows += 1
         if value is not None and recipe.name != "count":
-            summary.add(values.number(value) if isinstance(value, str | bytes) else value, recipe.top_count or 1)
+            try:
+                summary.add(_number(value), recipe.top_count or 1)
+            except ValueError:
+                raise UsageError(f"the value {brief(value)} is not a number") from None
     return [(key, summary.result(recipe.name)) for key, summary in summaries.items()]
 
 
-def _same(expected: Any, found: Any) -> bool:
+def _same(expected: Any, found: Any, is_mean: bool = False) -> bool:
     if expected is None or found is None:
         return expected is found
-    if isinstance(expected, str | bytes) and isinstance(found, bytes):
-        return values.as_bytes(expected) == found
     try:
         if isinstance(expected, list):
-            listed = json.loads(found, parse_float=Decimal)
+            listed = _document(found)
             return len(listed) == len(expected) and all(map(_same, expected, listed))
-        expected, found = (values.number(side) if isinstance(side, str | bytes) else side for side in (expected, found))
-    except (UsageError, ValueError, TypeError):
+        if isinstance(expected, str | bytes) and isinstance(found, str | bytes):
+            # A JSON column has its own spacing and order.
+            return _bytes(expected) == _bytes(found) or (
+                _bytes(expected)[:1] in b"[{" and _document(expected) == _document(found)
+            )
+        if isinstance(expected, float) and not math.isfinite(expected):
+            return _bytes(expected) == _bytes(found)
+        expected, found = _number(expected), _number(found)
+    except (ValueError, TypeError):
         return False
     if isinstance(expected, float) or isinstance(found, float):
-        return math.isclose(expected, found, rel_tol=1e-14)
-    return Fraction(expected) == Fraction(found)
+        # A mean of doubles is rounded twice: as a sum, and as a quotient.
+        return math.isclose(expected, found, rel_tol=5e-16 * is_mean, abs_tol=5e-324 * is_mean)
+    return abs(Fraction(expected) - Fraction(found)) <= _MEAN_ERROR * is_mean
+
+
+def _document(text: str | bytes) -> Any:
+    return json.loads(text, parse_float=Decimal)
 
 
 def _show(row: Sequence[Any]) -> str:
     def text(value: Any) -> str:
         if isinstance(value, Fraction):
             value = value.numerator if value.denominator == 1 else Decimal(value.numerator) / value.denominator
-        return "NULL" if value is None else values.as_bytes(values.plain(value)).decode(errors="backslashreplace")
+        return "NULL" if value is None else _bytes(value).decode(errors="backslashreplace")
 
     return ", ".join(map(text, row))

@@ -1,33 +1,14 @@
-"""Between the bytes that databases speak and typed columns."""
+"""Single values, as databases hold them."""
 
 import decimal
-import enum
 import json
+import uuid
+from collections.abc import Mapping
+from datetime import date, time, timedelta
+from fractions import Fraction
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-
 from mapducer.base.errors import UsageError, brief
-from mapducer.storage import columns
-from mapducer.storage.columns import INT, STRING, Column
-
-
-class Wanted(enum.Enum):
-    """What a transform needs of the value."""
-
-    NOTHING = enum.auto()
-    SCALED = enum.auto()  # a number, which may come multiplied by a power of ten
-    NUMBER = enum.auto()
-    ANYTHING = enum.auto()
-
-
-def as_text(raw: Column) -> Column:
-    """Strings, except for values that are not UTF-8, which stay bytes."""
-    try:
-        return raw.cast(STRING)
-    except pa.ArrowInvalid:
-        return columns.encode(list(map(text_or_bytes, raw.to_pylist())))
 
 
 def text_or_bytes(raw: bytes | None) -> str | bytes | None:
@@ -37,21 +18,12 @@ def text_or_bytes(raw: bytes | None) -> str | bytes | None:
         return raw
 
 
-def as_numbers(raw: Column) -> Column:
-    """Ints, and Decimals for the rest, so that nothing is rounded."""
-    if not (columns.text_of(raw)[0] | 0x20 == ord("x")).any():  # Arrow would read 0x10 as 16
-        try:
-            return raw.cast(INT)
-        except pa.ArrowInvalid:
-            pass
-    return columns.encode([None if text is None else number(text) for text in raw.to_pylist()])
-
-
-def number(raw: Any) -> int | decimal.Decimal:
-    text = raw.decode(errors="replace") if isinstance(raw, bytes) else str(raw)
+def number(raw: bytes) -> int | decimal.Decimal:
+    """An int, or else a Decimal, so that nothing is rounded."""
+    text = raw.decode(errors="replace")
     try:
         value = decimal.Decimal(text)
-        if value.is_finite() and abs(value.adjusted()) < 400:
+        if value.is_finite() and abs(value.adjusted()) < 400 and "_" not in text:
             return int(value) if value.as_tuple().exponent == 0 else value
     except decimal.InvalidOperation:
         pass
@@ -60,19 +32,46 @@ def number(raw: Any) -> int | decimal.Decimal:
 
 def plain(value: Any) -> Any:
     """A result as None, an int, a float, a Decimal, a str or bytes. Containers become JSON."""
-    if isinstance(value, np.generic | np.ndarray):
-        value = value.tolist()
-    if isinstance(value, list | tuple | dict):
+    value = _unwrapped(value)
+    if isinstance(value, list | tuple | Mapping):
         return _json(value)
-    if isinstance(value, int):
-        return int(value)
-    return value if value is None or isinstance(value, float | decimal.Decimal | bytes | str) else str(value)
+    return int(value) if isinstance(value, int) else value
+
+
+def _unwrapped(value: Any) -> Any:
+    if getattr(getattr(value, "dtype", None), "kind", None) in ("m", "M") and hasattr(value, "astype"):
+        value = value.astype(str)  # `tolist` would turn nanosecond times into ints
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if value is None or isinstance(value, int | float | decimal.Decimal | bytes | str | list | tuple | Mapping):
+        return value
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=_json)
+    if isinstance(value, date | time | timedelta | uuid.UUID | Fraction) or _has_whole_text(value):
+        return str(value)
+    raise UsageError(
+        f"a database cannot hold {brief(value)}, of type {type(value).__name__}. Give a number, text, a list or a dict"
+    )
+
+
+def _has_whole_text(value: object) -> bool:
+    """An object's default text is its address, and that of an array or a frame is cut short."""
+    kind = type(value)
+    return (kind.__str__, kind.__repr__) != (object.__str__, object.__repr__) and not (
+        hasattr(value, "shape") or " at 0x" in str(value)
+    )
 
 
 def _json(value: Any) -> str:
+    value = _unwrapped(value)
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_json, value))}]"
-    return f"{value:f}" if isinstance(value, decimal.Decimal) else json.dumps(value, ensure_ascii=False, default=plain)
+    if isinstance(value, Mapping):
+        names = (name if isinstance(name, str) else _json(name) for name in map(_unwrapped, value))
+        return f"{{{', '.join(f'{_json(name)}: {_json(item)}' for name, item in zip(names, value.values()))}}}"
+    if isinstance(value, bytes):
+        raise UsageError(f"JSON cannot hold the bytes {brief(value)}; decode them")
+    return f"{value:f}" if isinstance(value, decimal.Decimal) else json.dumps(value, ensure_ascii=False)
 
 
 def as_bytes(value: Any) -> bytes:
@@ -80,14 +79,3 @@ def as_bytes(value: Any) -> bytes:
     if isinstance(value, bytes):
         return value
     return (f"{value:f}" if isinstance(value, decimal.Decimal) else str(value)).encode()
-
-
-def plain_columns(results: Any, width: int) -> list[list[Any]]:
-    """The keys of some results, then each of their `width` values."""
-    fields = [results.keys, results.values]
-    decoded = [columns.decode(field) for field in fields]
-    if width > 1:
-        decoded[1:] = map(list, zip(*(row or [None] * width for row in decoded[1])))
-    if width == 1 and all(field.type in (STRING, INT, columns.FLOAT) for field in fields):
-        return decoded
-    return [list(map(plain, field)) for field in decoded]

@@ -1,25 +1,26 @@
 """A connection to MySQL or MariaDB, whose failures are one clear line."""
 
-import re
-import secrets
-import ssl
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from mapducer.base.errors import MapducerError, UsageError
+from mapducer.io.databases import tls
 from mapducer.io.databases.drivers import driver
+from mapducer.io.databases.tls import Tls
 
-Kind = Literal["int", "decimal", "float", "text", "binary", "other"]
-
-_KINDS: dict[Kind, str] = {
-    "int": r"(tiny|small|medium|big)?int|year|bit",
-    "decimal": r"decimal",
-    "float": r"float|double",
-    "text": r"(var)?char|\w*text|enum|set",
-    "binary": r"(var)?binary|\w*blob",
-}
+_PREFERRED = Tls("preferred")
+_YEAR = 365 * 24 * 3600
+# A server's guards for people at a prompt would cut results short, or end a long read or publish.
+# By default a metadata lock is awaited for a day, and a slow reader is dropped after a minute.
+_SESSION = (
+    f"SET sql_select_limit = {2**64 - 1}, sql_safe_updates = 0, sql_big_selects = 1, completion_type = 0, "
+    f"lock_wait_timeout = 60, net_write_timeout = {_YEAR}, wait_timeout = {_YEAR} /*!50708 , max_execution_time = 0 */ "
+    "/*M!100300 , max_statement_time = 0, idle_transaction_timeout = 0, idle_readonly_transaction_timeout = 0, "
+    "idle_write_transaction_timeout = 0 */"
+)
 _HINTS = {
     1045: "check user and password",
     1049: "create it, or check database",
@@ -31,13 +32,10 @@ class MySqlError(MapducerError):
     code = 0
 
 
-class TableColumn(NamedTuple):
-    name: str
-    declared: str  # such as "int(11) unsigned"
-    kind: Kind
-    scale: int
-    nullable: bool
-    collation: str | None
+class Expression(NamedTuple):
+    """SQL of our own making, to insert in place of a value."""
+
+    sql: str
 
 
 def quote(identifier: str) -> str:
@@ -52,7 +50,7 @@ class MySqlServer:
     password: str = field(repr=False)
     database: str
     charset: str = "utf8mb4"
-    tls: str = "preferred"
+    tls: Tls = _PREFERRED
     timeout: float = 10
     read_timeout: float | None = None
     write_timeout: float | None = None
@@ -86,16 +84,15 @@ class Connection:
                 write_timeout=server.write_timeout,
                 autocommit=True,
                 binary_prefix=True,
-                **_tls_options(server.tls),
+                ssl_disabled=server.tls.mode == "false",
+                ssl=tls.context(server.tls),
+                defer_connect=True,
             )
+            self._link._ssl_required = server.tls.mode not in ("preferred", "false")
+            self._link.encoders[Expression] = lambda expression, _=None: expression.sql
+            self._link.connect()
         self._link._read_timeout = server.read_timeout
-        if server.tls in ("true", "skip-verify") and not self.rows("SHOW STATUS LIKE 'Ssl_cipher'")[0][1]:
-            self.close()
-            raise UsageError(f"{server} does not offer TLS, but params.tls asks for it")
-        # By default a metadata lock is awaited for a day, and a slow reader is dropped after a minute.
-        self.run("SET SESSION lock_wait_timeout = 60, net_write_timeout = 3600, wait_timeout = 2000000")
-        # A server's guards for people at a prompt would cut results short, or refuse a publish.
-        self.run(f"SET SESSION sql_select_limit = {2**64 - 1}, sql_safe_updates = 0")
+        self.run(_SESSION)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -104,7 +101,8 @@ class Connection:
         except (self._pymysql.Error, OSError) as error:
             code = error.args[0] if error.args else 0
             reason = " ".join(str(error.args[-1] or "the connection was lost").split()) if error.args else error
-            failure = MySqlError(f"{self.server}: {reason}" + (f"; {_HINTS[code]}" if code in _HINTS else ""))
+            advice = tls.advice(reason) or (f"; {_HINTS[code]}" if code in _HINTS else "")
+            failure = MySqlError(f"{self.server}: {reason}{advice}")
             failure.code = code
             raise failure from None
         except UnicodeEncodeError as error:
@@ -126,16 +124,23 @@ class Connection:
     def one(self, query: str, values: Sequence[Any] | None = None) -> Any:
         return self.rows(query, values)[0][0]
 
-    def stream(self, query: str, count: int) -> Iterator[Sequence[tuple[Any, ...]]]:
-        """The rows, `count` at a time. If they are not all read, the connection is good only for closing."""
+    def stream(self, query: str, raw: bool = False) -> Iterator[tuple[Any, ...]]:
+        """The rows as they come, as bytes if `raw`. If some are left, the connection is good only for closing."""
         with self._explained():
             cursor = self._link.cursor(self._pymysql.cursors.SSCursor)
             cursor.execute(query)
+            if raw:
+                cursor._result.converters = [(None, None)] * len(cursor.description)
             try:
-                while rows := cursor.fetchmany(count):
-                    yield rows
+                yield from iter(cursor.read_next, None)
             finally:
                 cursor._result.unbuffered_active = False  # or the driver would read them all to close it
+
+    def reply_types(self, query: str) -> list[tuple[int, int]]:
+        """The protocol's numbers for each column's type and character set."""
+        with self._explained(), self._link.cursor() as cursor:
+            cursor.execute(query)
+            return [(field.type_code, field.charsetnr) for field in cursor._result.fields]
 
     def insert(self, table: str, names: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
         head = f"INSERT INTO {quote(table)} ({', '.join(map(quote, names))})".replace("%", "%%")
@@ -155,52 +160,10 @@ class Connection:
             raise
         return True
 
-    def columns(self, table: str, **wanted: str) -> list[TableColumn]:
-        """The columns that the named settings ask for."""
-        found = {row[0].lower(): row for row in self.rows(f"SHOW FULL COLUMNS FROM {quote(table)}")}
-        described = []
-        for setting, name in wanted.items():
-            if name.lower() not in found:
-                raise UsageError(f"the table {table!r} has no column {name!r}; set {setting} to one of {list(found)}")
-            _, declared, collation, nullable, *_ = found[name.lower()]
-            declared = declared.decode() if isinstance(declared, bytes) else declared
-            kind = next((kind for kind, pattern in _KINDS.items() if re.match(rf"({pattern})\b", declared)), None)
-            scale = re.match(r"decimal\(\d+,(\d+)", declared)
-            described.append(
-                TableColumn(
-                    name, declared, kind or "other", int(scale[1]) if scale else 0, nullable == "YES", collation
-                )
-            )
-        return described
-
-    def tables_behind(self, table: str) -> set[tuple[str, str]]:
-        """The table with its database and, if it is a view, every pair of names that it or its own views hold."""
-        waiting, found = {(self.server.database, table)}, set()
-        while waiting:
-            found.add(place := waiting.pop())
-            query = "SELECT VIEW_DEFINITION FROM information_schema.VIEWS WHERE TABLE_SCHEMA = %s AND TABLE_NAME = %s"
-            for (definition,) in self.rows(query, place):
-                named = re.findall(r"`((?:[^`]|``)+)`\.`((?:[^`]|``)+)`", definition or "")
-                waiting |= {(database.replace("``", "`"), name.replace("``", "`")) for database, name in named} - found
-        return found
+    @cached_property
+    def is_mariadb(self) -> bool:
+        return "MariaDB" in self.one("SELECT VERSION()")
 
     def exact_collation(self) -> str:
         """One that keeps `a`, `A` and `a ` apart."""
-        return "utf8mb4_nopad_bin" if "MariaDB" in self.one("SELECT VERSION()") else "utf8mb4_0900_bin"
-
-    def shares_server_with(self, other: "Connection") -> bool:
-        """Named locks are the server's own, whatever names or proxies lead to it."""
-        token = secrets.token_hex(16)
-        self.one("SELECT GET_LOCK(%s, 0)", [token])
-        return not other.one("SELECT IS_FREE_LOCK(%s)", [token])
-
-
-def _tls_options(tls: str) -> dict[str, Any]:
-    if tls == "preferred":
-        return {}
-    if tls == "false":
-        return {"ssl_disabled": True}
-    context = ssl.create_default_context()
-    if tls == "skip-verify":
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    return {"ssl": context}
+        return "utf8mb4_nopad_bin" if self.is_mariadb else "utf8mb4_0900_bin"

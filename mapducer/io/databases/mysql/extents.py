@@ -10,6 +10,7 @@ from mapducer.base.errors import UsageError
 
 LONGEST_INDEXED = 768  # characters of utf8mb4 in InnoDB's 3072-byte index entry
 MOST_PLACES = 30  # of a DECIMAL column
+_SIZES = ("length", "biggest", "scale", "biggest_float")
 
 
 @dataclass
@@ -20,6 +21,7 @@ class Extent:
     length: int = 0  # of the longest string
     biggest: int = 0  # the greatest whole part of an exact number
     scale: int = 0
+    biggest_float: int = 0
 
     @staticmethod
     def of(values: Sequence[Any]) -> "Extent":
@@ -29,21 +31,32 @@ class Extent:
             extent.kinds.add(next(base for base in (int, float, Decimal, str, bytes, kind) if issubclass(kind, base)))
             if issubclass(kind, str | bytes):
                 extent.length = max(extent.length, *map(len, alike))
-            elif issubclass(kind, float | Decimal) and not all(map(math.isfinite, alike)):
-                raise UsageError("a result is NaN or infinite, which MySQL cannot store; give None in its place")
-            if kind in (int, Decimal):
-                extent.biggest = max(extent.biggest, int(max(alike)), -int(min(alike)))
-            if kind is Decimal:
-                extent.scale = max(0, *(-value.as_tuple().exponent for value in alike))
+            elif issubclass(kind, int | float | Decimal):
+                extent |= Extent._of_numbers(alike)
         return extent
 
+    @staticmethod
+    def _of_numbers(alike: list[Any]) -> "Extent":
+        first = alike[0]
+        if not isinstance(first, int) and not all(
+            map(math.isfinite if isinstance(first, float) else Decimal.is_finite, alike)
+        ):
+            raise UsageError("a result is NaN or infinite, which MySQL cannot store; give None in its place")
+        biggest = max(int(max(alike)), -int(min(alike)))
+        if isinstance(first, float):  # a double has at most 17 digits
+            return Extent(biggest_float=biggest, scale=max(0, 16 - math.floor(math.log10(_least(alike)))))
+        scale = max(0, *(-value.as_tuple().exponent for value in alike)) if isinstance(first, Decimal) else 0
+        return Extent(biggest=biggest, scale=scale)
+
     def __or__(self, other: "Extent") -> "Extent":
-        sizes = map(max, (self.length, self.biggest, self.scale), (other.length, other.biggest, other.scale))
+        sizes = (max(getattr(self, name), getattr(other, name)) for name in _SIZES)
         return Extent(self.kinds | other.kinds, *sizes)
 
     def widened_by(self, example: "Extent") -> "Extent":
         """An example stands in for a column of NULLs, and gives decimals the places that a later run may need."""
-        return self | example if self.kinds <= {type(None)} or Decimal in self.kinds & example.kinds else self
+        wider = self | example
+        decimals = Decimal in self.kinds & example.kinds and wider.number_type()
+        return wider if decimals or self.kinds <= {type(None)} else self
 
     def number_type(self) -> str | None:
         kinds = self.kinds - {type(None)}
@@ -51,7 +64,8 @@ class Extent:
             return "BIGINT"
         if kinds <= {int, float} and self.biggest <= 2**53:
             return "DOUBLE"
-        if kinds <= {int, Decimal} and self.scale <= MOST_PLACES and len(str(self.biggest)) + self.scale <= 65:
+        biggest = max(self.biggest, self.biggest_float)
+        if kinds <= {int, float, Decimal} and self.scale <= MOST_PLACES and biggest < 10 ** (65 - self.scale):
             return f"DECIMAL(65, {self.scale})"
         return None
 
@@ -60,3 +74,7 @@ class Extent:
         if bytes in self.kinds:
             return f"VARBINARY({4 * LONGEST_INDEXED})" if short else "LONGBLOB"
         return f"{f'VARCHAR({LONGEST_INDEXED})' if short else 'LONGTEXT'} CHARACTER SET utf8mb4 COLLATE {collation}"
+
+
+def _least(floats: list[float]) -> float:
+    return min(filter(None, map(abs, floats)), default=1.0)

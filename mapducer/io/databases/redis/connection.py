@@ -2,21 +2,26 @@
 
 import re
 import socket
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import repeat
 from operator import countOf
 from typing import Any
 
 from mapducer.base.errors import MapducerError, UsageError
+from mapducer.io.databases import tls
 from mapducer.io.databases.drivers import driver
+from mapducer.io.databases.tls import Tls
 
 NULL = b"\\N"  # Redis has no NULL; this is how MySQL's dumps write it
 BATCH = 2000
 
+_PLAIN = Tls("false")
 _CONNECT_SECONDS = 10
 _REPLY_SECONDS = 120
+_IDLE_SECONDS = 0.5  # a server may drop a client that has been idle for one
 _RECEIVE_SIZE = 1 << 18
 
 
@@ -26,39 +31,77 @@ class RedisServer:
     port: int
     password: str = field(repr=False)
     db: int
+    username: str = ""
+    tls: Tls = _PLAIN
+    run_id: str = ""  # of the process that the flow began with, if known
 
     def __str__(self) -> str:
         return f"Redis at {self.host}:{self.port}"
 
     @contextmanager
     def connect(self) -> Iterator["Connection"]:
+        connection = Connection(self)
         try:
-            link = socket.create_connection((self.host, self.port), _CONNECT_SECONDS)
-        except OSError as error:
-            raise MapducerError(f"{self}: {error}; check host and port, and that the server is running") from None
-        with link:
-            yield Connection(self, link)
+            yield connection
+        finally:
+            connection.close()
+
+    def inspected(self) -> tuple["RedisServer", dict[str, str]]:
+        """The server, tied to the process that answers now, and its INFO. Refuses one that no flow can use."""
+        with self.connect() as connection:
+            facts = connection.info()
+        if "cluster" in (facts.get("redis_mode"), facts.get("server_mode")):
+            raise UsageError(f"{self} is one node of a cluster, which flows do not support")
+        return replace(self, run_id=facts.get("run_id", "")), facts
 
 
 class Connection:
     """hiredis speaks the protocol. A general client would spend more on each command than the server does."""
 
-    def __init__(self, server: RedisServer, link: socket.socket) -> None:
+    def __init__(self, server: RedisServer) -> None:
         self._hiredis = driver("hiredis", "redis")
-        self._server, self._link = server, link
+        self._server = server
+        self._link: socket.socket | None = None
+        self._used = 0.0
+
+    def _open(self) -> None:
+        server = self._server
+        self.close()
+        try:
+            self._link = socket.create_connection((server.host, server.port), _CONNECT_SECONDS)
+            self._link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if server.tls.mode != "false":
+                self._link = tls.context(server.tls).wrap_socket(self._link, server_hostname=server.host)
+        except OSError as error:
+            advice = tls.advice(error) or "; check host, port and tls, and that the server is running"
+            raise MapducerError(f"{server}: {error}{advice}") from None
         self._reader = self._hiredis.Reader()
-        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        greeting = [("AUTH", server.password)] * bool(server.password) + [("SELECT", server.db), ("PING",)]
-        for reply in self.attempt(greeting):
+        login = ("AUTH", *filter(None, [server.username]), server.password)
+        greeting = [login] * bool(server.password or server.username) + [("SELECT", server.db)] * bool(server.db)
+        *replies, info = self._exchange(list(map(self._hiredis.pack_command, [*greeting, ("INFO", "server")])))
+        for reply in replies + [info] * str(info).startswith("NOAUTH"):
             if isinstance(reply, Exception):
                 # Some servers quote a command that they do not know, arguments and all.
                 reason = str(reply).partition(", with args")[0]
-                raise UsageError(f"{server}: {reason}; check password and db")
-        link.settimeout(_REPLY_SECONDS)
+                raise UsageError(f"{server}: {reason}; check username, password and db")
+        if server.run_id not in str(info):  # it may have lost its data, and a scan's cursor means nothing to it
+            raise MapducerError(f"{server} was restarted or replaced meanwhile; run the flow again")
+        self._link.settimeout(_REPLY_SECONDS)
+
+    def close(self) -> None:
+        if self._link:
+            self._link.close()
 
     def attempt(self, commands: Iterable[tuple[Any, ...]]) -> list[Any]:
         """Each command's reply, or its error."""
         packed = list(map(self._hiredis.pack_command, commands))
+        if not self._link or time.monotonic() - self._used > _IDLE_SECONDS:
+            self._open()
+        return self._exchange(packed)
+
+    def _exchange(self, packed: list[bytes]) -> list[Any]:
+        assert self._link
+        self._used = time.monotonic()
         replies: list[Any] = []
         try:
             self._link.sendall(b"".join(packed))
@@ -70,7 +113,8 @@ class Connection:
                 while (reply := self._reader.gets()) is not False:
                     replies.append(reply)
         except (OSError, self._hiredis.ProtocolError) as error:
-            raise MapducerError(f"{self._server}: {error}") from None
+            advice = "" if self._link.gettimeout() == _REPLY_SECONDS else "; check port, tls and cert_file"
+            raise MapducerError(f"{self._server}: {error}{advice}") from None
         return replies
 
     def run_all(self, commands: Iterable[tuple[Any, ...]]) -> list[Any]:
@@ -110,12 +154,14 @@ class Connection:
         kept = [at for at, reply in enumerate(replies) if type(reply) is list and names[at] not in gone]
         return [names[at] for at in kept], [replies[at] for at in kept], len(names) - len(kept) - len(gone)
 
-    def identity(self) -> tuple[bytes, int]:
-        """The same for two connections to one database, whatever names lead to it."""
-        info = self.run("INFO", "server")
-        if re.search(rb"_mode:cluster", info):
-            raise UsageError(f"{self._server} is one node of a cluster, which flows do not support")
-        return re.findall(rb"run_id:(\w+)", info)[0], self._server.db
+    def info(self) -> dict[str, str]:
+        """What INFO says. A user who may not ask gets only the mode and the role, from HELLO."""
+        (reply,) = self.attempt([("INFO",)])
+        if not isinstance(reply, Exception):
+            return dict(re.findall(r"^(\w+):(.*)\r$", reply.decode(errors="replace"), re.MULTILINE))
+        reply = self.run("HELLO", 2)
+        facts = dict(zip(reply[::2], reply[1::2]))
+        return {"redis_mode": facts[b"mode"].decode(), "role": facts[b"role"].decode()}
 
 
 def under(prefix: str) -> bytes:
