@@ -1,37 +1,46 @@
 """One-process scripts that do what the jobs do: `job_peers.py JOB INPUT OUTPUT`.
 
-Where a job's own functions are plain Python, its peer uses them, so that only the engine differs.
+Each is what one would write with the standard library. `dedup` uses the job's own MinHash, which needs numpy.
 """
 
+import json
 import os
 import re
 import sys
+import unicodedata
 from collections import Counter, defaultdict
+from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parent.parent / "jobs"))
 
 
-def grouped(mapfunc, paths, **mode):
-    groups = defaultdict(list)
-    for path in paths:
-        with open(path, **mode or {"encoding": "utf-8"}) as handle:
-            for key, value in mapfunc(path, handle):
-                groups[key].append(value)
-    return groups.items()
+def words_in(text):
+    """Each word with its count. `re` has no class for letters with their marks, so odd pieces get a second look."""
+    counts = Counter(re.findall(r"[A-Za-z\x80-\U0010ffff]+", unicodedata.normalize("NFC", text)))
+    for piece in [piece for piece in counts if not piece.isalpha()]:
+        count = counts.pop(piece)
+        kept = (c if unicodedata.category(c)[0] in "LM" or c in "\u200c\u200d" else " " for c in piece)
+        for word in "".join(kept).split():
+            if any(map(str.isalpha, word)):
+                counts[word] += count
+    return counts
 
 
 def wordcount(paths):
     counts = Counter()
     for path in paths:
-        counts.update(re.findall(r"[^\W\d_]+", Path(path).read_text("utf-8")))
+        counts.update(words_in(Path(path).read_text("utf-8")))
     return (f"{word} {count}" for word, count in counts.items())
 
 
 def inverted_index(paths):
-    import inverted_index as job
-
-    return (f"{word} {job.reducefunc(word, found)}" for word, found in grouped(job.mapfunc, paths))
+    index = defaultdict(list)
+    for path in paths:
+        for word in words_in(Path(path).read_text("utf-8").lower()):
+            index[word].append(path)
+    return (f"{word} {len(found)} {','.join(found)}" for word, found in index.items())
 
 
 def grep(paths):
@@ -50,10 +59,27 @@ def kmers(paths):
 
 
 def sessions(paths):
-    import sessions as job
-
-    reducefunc = job.sessions(1800)
-    return (job.as_json(key, reducefunc(key, moments)) for key, moments in grouped(job.mapfunc, paths, mode="rb"))
+    quoted = r'"([^"\\]*(?:\\.[^"\\]*)*)"'
+    request = re.compile(rf"(\S+) \S+ .+? \[(\S{{11}}):(\d\d):(\d\d):(\d\d) (\S+)\] {quoted} \d+ \S+ {quoted} {quoted}")
+    midnight = lru_cache(lambda day, zone: int(datetime.strptime(day + zone, "%d/%b/%Y%z").timestamp()))
+    visitors = defaultdict(list)
+    for path in paths:
+        with open(path, encoding="utf-8") as handle:
+            for line in handle:
+                address, day, hour, minute, second, zone, _, _, agent = request.match(line).groups()
+                moment = midnight(day, zone) + 3600 * int(hour) + 60 * int(minute) + int(second)
+                visitors[address, agent].append(moment)
+    for (address, agent), moments in visitors.items():
+        found = []
+        for moment in sorted(moments):
+            if not found or moment - found[-1][1] > 1800:
+                found.append([moment, moment, 0])
+            found[-1][1:] = moment, found[-1][2] + 1
+        listed = [
+            {"start": datetime.fromtimestamp(start, UTC).isoformat(), "seconds": end - start, "requests": requests}
+            for start, end, requests in found
+        ]
+        yield json.dumps({"address": address, "agent": agent, "sessions": listed})
 
 
 def dedup(paths):

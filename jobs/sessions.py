@@ -11,13 +11,13 @@ from functools import lru_cache
 
 from mapducer import Batch, UsageError, counter, job_parser, mapducer
 
-QUOTED = rb'[^"\\\n]*+(?:\\.[^"\\\n]*+)*+'
+QUOTED = rb'[^"]*+(?:(?<=\\)"[^"]*+)*'  # a quote after a backslash may be part of the text
 REQUEST = re.compile(
-    rb"""(?mx) ^(?:\xef\xbb\xbf)?
-    (?: [^\s,]++\  (?=[^\s-][^\s.:]*+[.:] | localhost\ ) )?  # a virtual host, if an address follows it
-    ([^\s,]++) (?:,\ ?[^\s,]++)*+  \ \S++\ .+?\               # the visitor, any proxies, the identity and the user
-    \[ (\d\d/\w{3}/\d{4}:\d\d:\d\d) : ([0-6]\d) \ ([-+]\d{4}) \]
-    \ "%s"\ \d{3}\ \S++ (?:\ "%s"\ "(%s)")? .*"""
+    rb"""(?x) (?:\xef\xbb\xbf)?
+    (?: [^ ]++ (?<!,) \  (?=[^ -][^ .:]*+[.:] | localhost\ ) )?  # a virtual host, if an address follows it
+    ([^ ,]++) (?:,\ ?[^ ,]++)*+ \ [^ ]++ \ .+? \                 # the visitor, any proxies, the identity and the user
+    \[ (.{17}) : ([0-6]\d) \ (.{5}) \]                           # the minute, the second and the time zone
+    \ "%s" \ \d{3} \ \S++ (?:\ "%s" \ "(%s)" (?!\S) )?        # the request, status, size, referrer and agent"""
     % (QUOTED, QUOTED, QUOTED)
 )
 FILES = b""  # a key that is no visitor's. Each file gives it 0, or its first line if none parsed
@@ -36,7 +36,8 @@ def mapfunc(path, handle):
     first, parsed = None, 0
     while lines := handle.readlines(1 << 18):  # as bytes, since anyone can put anything into a log
         visitors, moments = [], []
-        for address, minute, second, zone, agent in REQUEST.findall(b"".join(lines)):
+        for match in filter(None, map(REQUEST.match, lines)):
+            address, minute, second, zone, agent = match.groups(b"")
             if (start := minute_at(minute, zone)) is not None:
                 visitors.append(address + b" " + agent)
                 moments.append(start + int(second))
@@ -55,23 +56,29 @@ def sessions(gap):
                 raise UsageError(f"no line is in Common or Combined Log Format: {moments[0]}")
             return
         moments = sorted(moments)
-        found, first = [], 0
-        for at in range(1, len(moments) + 1):
-            if at == len(moments) or moments[at] - moments[at - 1] > gap:
-                found.append((moments[first], moments[at - 1] - moments[first], at - first))
-                first = at
-        yield found
+        found, start, last, requests = [], moments[0], moments[0], 0
+        for moment in moments:
+            if moment - last > gap:
+                found.append((start, last - start, requests))
+                start, requests = moment, 0
+            last, requests = moment, requests + 1
+        yield [*found, (start, last - start, requests)]
 
     return reducefunc
 
 
+@lru_cache(maxsize=1 << 16)
+def iso_minute(minute):
+    return datetime.fromtimestamp(60 * minute, UTC).isoformat()[:16]
+
+
 def as_json(visitor, found):
     address, _, agent = visitor.decode(errors="backslashreplace").partition(" ")
-    listed = [
-        {"start": datetime.fromtimestamp(start, UTC).isoformat(), "seconds": seconds, "requests": requests}
+    listed = ", ".join(
+        f'{{"start": "{iso_minute(start // 60)}:{start % 60:02}+00:00", "seconds": {seconds}, "requests": {requests}}}'
         for start, seconds, requests in found
-    ]
-    return json.dumps({"address": address, "agent": agent, "sessions": listed})
+    )
+    return f'{{"address": {json.dumps(address)}, "agent": {json.dumps(agent)}, "sessions": [{listed}]}}'
 
 
 if __name__ == "__main__":
