@@ -36,4 +36,4 @@ if __name__ == "__main__":
         pattern = re.compile(options.pop("pattern"))
     except re.error as error:
         parser.error(f"--pattern is not a regular expression: {error}")
-    mapducer(matching(pattern), None, **{"outputformat": "%s:%s"} | options)
+    mapducer(matching(pattern), None, **{"outputformat": "%s:%s", "errors": "surrogateescape"} | options)

@@ -68,6 +68,12 @@ def test_words_of_any_script_stay_whole():
     assert "हिन्दी 1 in/a" in output("index")
 
 
+def test_grep_reads_stray_bytes_and_latin_1_names():
+    write_files({os.fsdecode(b"caf\xe9"): b"fine\n" * 999 + "Error é ".encode() + b"\xff\n\xff\n"})
+    run_here("grep", "in", "out")
+    assert output() == [r"in/caf\xe9:Error é \xff"]
+
+
 def kmer_counts(sequences, k):
     counts = Counter()
     for run in (run for sequence in sequences for run in re.findall("[ACGT]+", sequence.upper())):

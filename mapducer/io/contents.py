@@ -69,9 +69,9 @@ class Formatted(Contents):
 
     @property
     def identity(self) -> object:
-        # A function's repr holds its address.
-        options = {name: getattr(value, "__qualname__", value) for name, value in vars(self._format).items()}
-        return type(self._format).__qualname__, repr(options)
+        from mapducer.plan.fingerprint import digests
+
+        return sorted(digests(self._format).items())
 
     def write(self, file: IO[bytes], items: Iterator["Column"], task: Task) -> None:
         self._format.save(file, map(self._records, _runs(_counted(items, task))), None)
@@ -93,6 +93,23 @@ class TextRecords(Formatted):
         self._format.save(file, _counted(texts(items), task), None)
 
 
+class TextColumns(Formatted):
+    """As TextRecords, for records that are in columns already. Strings among them never become Python objects."""
+
+    def write(self, file: IO[bytes], items: Iterator["Column"], task: Task) -> None:
+        from mapducer.io.lines import texts
+        from mapducer.storage import buffers, columns
+
+        newline, nothing = buffers.of_strings(["\n", ""])
+        with packing(file, self._format.compression) as packed:
+            for column in _runs(_counted(items, task)):
+                if columns.is_dense(column, columns.STRING):
+                    lines = columns.compute("binary_join_element_wise", column, nothing, newline)
+                    packed.write(columns.text_of(lines)[0].data)
+                else:
+                    self._format.write(packed, texts(columns.decode(column)), None)
+
+
 class JsonRecords(Formatted):
     """Each record as it is, but a pair as a row."""
 
@@ -106,6 +123,7 @@ class Table(Formatted):
     """Rows, in a format whose parts share one schema."""
 
     def __init__(self, file_format: "Format", of_pairs: bool = False) -> None:
+        """`of_pairs` promises pairs, so that an empty result has their columns."""
         super().__init__(file_format)
         self._of_pairs = of_pairs
         self.surveys = not hasattr(file_format.schema, "types")  # a dict gives only some columns' types
@@ -136,12 +154,14 @@ class Table(Formatted):
         self._format.save(file, batches, self._schema)
 
 
-def for_records(file_format: "Format", of_pairs: bool = False) -> Contents:
-    """How records are written in a format. `of_pairs` promises pairs, which names the columns of an empty result."""
+def for_records(file_format: "Format", given: Form = Form.RECORDS) -> Contents:
+    """How records are written in a format. The form in which they are `given` only spares a conversion."""
     from mapducer.formats import JsonLines, Text
 
     if file_format.tabular:
-        return Table(file_format, of_pairs)
+        return Table(file_format, given is Form.PAIRS)
+    if type(file_format) is Text and given is Form.COLUMNS:
+        return TextColumns(file_format)
     if isinstance(file_format, Text):
         return TextRecords(file_format)
     return JsonRecords(file_format) if isinstance(file_format, JsonLines) else Formatted(file_format)

@@ -18,7 +18,7 @@ from typing import Any
 from mapducer.base import leases, machine
 from mapducer.base.errors import UsageError, notice
 from mapducer.base.fsync import sync_folder
-from mapducer.io.contents import Chunks, Contents
+from mapducer.io.contents import Contents
 from mapducer.io.part_sink import SUCCESS, LocalPartSink
 
 _RECEIPT = "user.mapducer.receipt"
@@ -30,12 +30,12 @@ class OutputFolder(LocalPartSink):
     def __init__(
         self,
         path: str,
+        contents: Contents,
         overwrite: bool,
-        contents: Contents | None = None,
         part_name: str = "part-%05d",
         success: bool = False,
     ) -> None:
-        super().__init__(path, contents or Chunks(), overwrite, part_name)
+        super().__init__(path, contents, overwrite, part_name)
         self._success = success
         self.name = self._path = os.path.realpath(path)  # so a symlink stays, and its target is replaced
         self._parent = os.path.dirname(self._path)
@@ -157,11 +157,6 @@ class OutputFolder(LocalPartSink):
                 return False
             _rename(old, f"{old}-replaced")  # so that what is left of it, if removal stops halfway, is never restored
         return True
-
-    def publish(self) -> None:
-        self.commit([])
-
-    discard, published_receipt = close, published_note
 
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:

@@ -32,13 +32,15 @@ class Part(NamedTuple):
 class PartSink(Sink):
     """Stages a file for each partition. Subclasses say where, and how the files are published."""
 
+    parts: int | None = None  # their number, if the user chose it
+
     def __init__(self, shown: str, contents: Contents, overwrite: bool = False, part_name: str = "part-%05d") -> None:
         self._shown, self._contents, self._part_name = shown, contents, part_name
         self.overwrite, self.form, self.surveys = overwrite, contents.form, contents.surveys
 
     @property
     def identity(self) -> object:
-        return self._part_name, self._contents.identity
+        return self._part_name, self.parts, self._contents.identity
 
     def survey(self, items: Iterator[Any], task: Task) -> Any:
         return self._contents.survey(items)

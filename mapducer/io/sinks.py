@@ -16,7 +16,7 @@ def folder(
     """
     path = filesystems.resolve(path)
     if not filesystems.is_url(path):
-        return OutputFolder(path, overwrite, contents, part_name, success)
+        return OutputFolder(path, contents, overwrite, part_name, success)
     from mapducer.io.object_folder import ObjectFolder
 
     return ObjectFolder(path, contents, overwrite, part_name)

@@ -3,7 +3,7 @@
 import os
 import shutil
 import sys
-from typing import IO, Any
+from typing import IO
 
 from mapducer.base.leases import Lease
 from mapducer.io.contents import Chunks, Contents
@@ -14,7 +14,6 @@ from mapducer.storage import scratch
 class StandardOutput(LocalPartSink):
     """The parts, end to end in the order of their partitions."""
 
-    PART = "stdout"
     on_leader = True
     _durable = False
 
@@ -27,7 +26,7 @@ class StandardOutput(LocalPartSink):
         self._lease = Lease(scratch.choose(self._scratch_folder), scratch.PREFIX)
         self.staging = self._lease.path
 
-    def commit(self, receipts: list[Any]) -> None:
+    def commit(self, receipts: list[Part]) -> None:
         try:
             sys.stdout.flush()
             for part in receipts:
@@ -39,14 +38,6 @@ class StandardOutput(LocalPartSink):
     def close(self) -> None:
         if self._lease:
             self._lease.release()
-
-    def publish(self) -> None:
-        self.commit([Part(self.PART, 0)])
-
-    def published_receipt(self, saved: Any) -> None:
-        return None
-
-    discard = close
 
 
 def _print(file: IO[bytes]) -> None:

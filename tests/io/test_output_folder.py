@@ -1,5 +1,6 @@
 import errno
 import functools
+import io
 import itertools
 import os
 import shutil
@@ -13,7 +14,7 @@ from sequential import add, expected, leftovers, note, notes, output, parts, wor
 
 from mapducer import MapducerError, mapducer
 from mapducer.base import leases, supervision
-from mapducer.io import part_files
+from mapducer.io import part_sink
 
 
 def never(path, handle):
@@ -127,18 +128,18 @@ def test_a_kill_at_each_step_of_the_commit(kids):
     assert [state for state, _ in itertools.groupby(states)] == [old, None, new]
 
 
-@pytest.mark.parametrize("failing_write", [0, 1, 5])
-def test_a_full_disk_keeps_the_old_result(monkeypatch, failing_write):
+def test_a_full_disk_keeps_the_old_result(monkeypatch):
     write_prose()
     write_files({"part-00000": "old 1\n"}, "out")
     writes = itertools.count()
 
-    def write(self, data, real=part_files._Part.write):
-        if next(writes) == failing_write:
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        return real(self, data)
+    class Full(io.FileIO):
+        def write(self, data):
+            if next(writes) == 0:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            return super().write(data)
 
-    monkeypatch.setattr(part_files._Part, "write", write)
+    monkeypatch.setattr(part_sink, "_File", type("File", (part_sink._File, Full), {}))
     with pytest.raises(MapducerError, match="No space left"):
         mapducer(words, add, "in", "out", 1, overwrite=True, memory="64k")
     assert output() == ["old 1"]

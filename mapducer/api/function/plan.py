@@ -4,8 +4,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from mapducer.api.function import steps
+from mapducer.api.function.output import Output
 from mapducer.base.errors import UsageError
-from mapducer.io.line_format import LineFormat
 from mapducer.plan import reductions
 from mapducer.plan.code import Live
 from mapducer.plan.interfaces import Form
@@ -26,31 +26,45 @@ class Functions(NamedTuple):
     outputformat: Live[Any]
 
 
-def graph(functions: Functions, source: Node, runner: Runner, unpacked_size: int, sort: bool) -> Node:
-    """From the mapper's pairs to one partition of lines for each rank."""
-    builtin, line_format = parse_functions(functions)
-    form, parts = Live(line_format) if line_format else functions.outputformat, runner.size
-    counting, formatting = _pairs_step("map", steps.counted), _pairs_step("format", partial(steps.lines, form))
-    if functions.reducefunc.open() is None:
-        node = _by_part(Steps(source, [counting, formatting], Live), parts, "map")
+def graph(
+    functions: Functions,
+    output: Output,
+    source: Node,
+    runner: Runner,
+    unpacked_size: int,
+    sort: bool,
+    parts: int | None,
+) -> Node:
+    """From the mapper's pairs to a partition for each part."""
+    reducefunc = functions.reducefunc.open()
+    once = not output.contents.surveys  # a survey reads the results before they are written
+    counting = _pairs_step("map", steps.counted)
+    formatting = [_pairs_step("format", partial(steps.lines, output.line))] if output.line else []
+    if reducefunc is None:
+        node = _by_part(Steps(source, [counting, *formatting], Live), parts or runner.size, "map", once)
+        return _sorted(node, sort)
+    combiner = None
+    if isinstance(reducefunc, str):
+        combiner = Live(partial(steps.builtin, reducefunc))
+    elif functions.combiner.open():
+        combiner = Live(partial(steps.combining, functions.combiner))
+    # Each bucket is a task, and a part is the results of consecutive buckets. That saves moving the results,
+    # but only a number of parts that the ranks can share evenly keeps them all busy.
+    grouping = parts if parts and parts % runner.ranks == 0 else runner.ranks
+    layout = Layout.of(grouping, runner.ranks, unpacked_size).flattened()
+    shuffle = Shuffle("shuffle", Steps(source, [counting], Live), layout, combiner=combiner, once=True)
+    if isinstance(reducefunc, str):
+        node = reductions.aggregated(reducefunc, shuffle)
+        node = Steps(node, formatting, Live) if formatting else node
     else:
-        combiner = None
-        if builtin:
-            combiner = Live(partial(steps.builtin, builtin))
-        elif functions.combiner.open():
-            combiner = Live(partial(steps.combining, functions.combiner))
-        # Each bucket is a task, and a part is the results of consecutive buckets.
-        layout = Layout.of(runner.ranks, runner.ranks, unpacked_size).flattened()
-        shuffle = Shuffle("shuffle", Steps(source, [counting], Live), layout, combiner=combiner, once=True)
-        if builtin:
-            node = Steps(reductions.aggregated(builtin, shuffle), [formatting], Live)
-        else:
-            reducing = Step(
-                "reduce", partial(steps.reduced_lines, functions.reducefunc, form), Form.GROUPS, Form.PAIRS, True
-            )
-            node = Steps(reductions.grouped("group", [shuffle]), [reducing], Live)
-        node = Cache("results", node, "reduce", once=True)
-        node = coalesced(node, parts) if runner.ranks == parts else _by_part(node, parts, "write")
+        reduce = partial(steps.reduced, functions.reducefunc, output.line)
+        reducing = Step("reduce", reduce, Form.GROUPS, Form.PAIRS, spans_partitions=True)
+        node = Steps(reductions.grouped("group", [shuffle]), [reducing], Live)
+    node, parts = Cache("results", node, "reduce", once=once), parts or runner.size
+    return _sorted(coalesced(node, parts) if grouping == parts else _by_part(node, parts, "write", once), sort)
+
+
+def _sorted(node: Node, sort: bool) -> Node:
     return Steps(node, [reductions.sort_step()], Live) if sort else node
 
 
@@ -58,13 +72,12 @@ def _pairs_step(name: str, function: Any) -> Step:
     return Step(name, function, Form.PAIRS, Form.PAIRS, spans_partitions=True)
 
 
-def _by_part(lines: Node, parts: int, phase: str) -> Node:
-    return Shuffle("parts", lines, Layout(parts), phase=phase, once=True)
+def _by_part(results: Node, parts: int, phase: str, once: bool) -> Node:
+    return Shuffle("parts", results, Layout(parts), phase=phase, once=once)
 
 
-def parse_functions(functions: Functions) -> tuple[str | None, LineFormat | None]:
-    """Check them, and give the built-in reducer's name and the `%` format, where these are used."""
-    mapfunc, reducefunc, combiner, outputformat = (function.open() for function in functions)
+def check_functions(functions: Functions) -> None:
+    mapfunc, reducefunc, combiner, _ = (function.open() for function in functions)
     check_function("mapfunc", mapfunc, "path, handle")
     if reducefunc is None or isinstance(reducefunc, str):
         if reducefunc is not None and reducefunc not in _BUILTINS:
@@ -80,7 +93,3 @@ def parse_functions(functions: Functions) -> tuple[str | None, LineFormat | None
         check_function("reducefunc", reducefunc, "key, values")
     if combiner is not None:
         check_function("combiner", combiner, "key, values")
-    if callable(outputformat):
-        check_function("outputformat", outputformat, "key, result")
-    form = None if callable(outputformat) else LineFormat.parse(outputformat)
-    return reducefunc if isinstance(reducefunc, str) else None, form

@@ -1,9 +1,12 @@
 """The steps of a `mapducer()` job, as ranks run them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import repeat
+from types import GeneratorType
 from typing import TYPE_CHECKING, Any
 
 from mapducer.base import tally
+from mapducer.base.errors import blame, brief
 from mapducer.plan.interfaces import Code, Task
 
 if TYPE_CHECKING:
@@ -30,11 +33,33 @@ def combining(combiner: Code[Any]) -> "Aggregator":
     return Combiner(combiner.open())
 
 
-def reduced_lines(reducefunc: Code[Any], form: Code[Any], groups: Iterable["Groups"], task: Task) -> Iterator["Pairs"]:
+def reduced(reducefunc: Code[Any], form: Code[Any] | None, groups: Iterable["Groups"], task: Task) -> Iterator["Pairs"]:
+    """Each key with each of its results or, given a `form`, with the line for each."""
     from mapducer.io.lines import lines_of
+    from mapducer.storage.drain import drain
 
-    for keys, (values,) in groups:
-        yield from lines_of(task.open(form), keys, values, task.open(reducefunc))
+    reduce = task.open(reducefunc)
+    if form:
+        for keys, (values,) in groups:
+            yield from lines_of(task.open(form), keys, values, reduce)
+    else:
+        yield from drain(_results(reduce, groups), task.space.tick)
+
+
+def _results(reduce: Callable[[Any, Any], Any], groups: Iterable["Groups"]) -> Iterator[tuple[Any, Any]]:
+    from mapducer.storage.columns import decode
+
+    for keys, (lists,) in groups:
+        for key, values in zip(decode(keys), lists):
+            try:
+                result = reduce(key, values)
+                if type(result) is GeneratorType:
+                    yield from zip(repeat(key), result)
+                else:
+                    yield key, result
+            except BaseException as error:
+                blame(error, f"key {brief(key)}")
+                raise
 
 
 def lines(form: Code[Any], batches: Iterable["Pairs"], task: Task) -> Iterator["Pairs"]:
