@@ -51,7 +51,7 @@ def test_values_come_in_input_order_at_every_rank_count(launcher, ranks):
     assert plain.bytes_in == sum(map(len, parts("in").values()))
     assert plain.bytes_out == sum(map(len, parts().values()))
     assert (plain.bytes_shuffled > 0) == (ranks > 1)
-    assert list(plain.phases) == ["map", "shuffle", "reduce", "publish"]
+    assert list(plain.phases) == ["map", "shuffle", "reduce", "write", "publish"]
     assert [rank.rank for rank in plain.per_rank] == list(range(ranks))
     assert not leftovers()
 
