@@ -114,7 +114,7 @@ def mapducer(
         listing.refuse_to_overlap(output_path, settings)
 
         def graph(runner: Runner) -> Node:
-            pieces = Splits.for_mapper(listing.files, reading, decoding, size)
+            pieces = Splits.for_mapper(listing.files, reading, decoding, size, settings.sample)
             reader = MapperReader(functions.mapfunc, reading, decoding)
             source = runner.read("read", pieces, reader, listing.totals(), paths)
             return plan.graph(functions, output, source, runner, pieces.unpacked_size(), is_sorted, count)
