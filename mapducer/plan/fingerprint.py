@@ -216,7 +216,7 @@ class _Reach:
 
     def _variable(self, label: str, get: Getter, path: Path = ()) -> None:
         """Count the part of a variable that `path` picks, or else all of it."""
-        wholes = []
+        wholes: list[str] = []
         for how, key in path:
             if self._as_before_tasks(label, get) or not (inner := _step(get, how, key)):
                 break
