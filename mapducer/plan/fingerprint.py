@@ -35,27 +35,29 @@ class _Entry(NamedTuple):
     leads_to: list[Any]  # the functions, classes and modules that it refers to by label
 
 
+Variables = dict[str, tuple[Getter, _Entry]]
+
+HASH_SEED = "the seed of hash() (PYTHONHASHSEED)"
+
 # A task that runs in this process may fill a global, as with a model. A resumed run skips that task, so the
 # variable goes on counting as it was before, for as long as it stays as the task left it.
-_before_tasks: dict[str, tuple[Getter, _Entry]] = {}
 _set_by_tasks: dict[str, tuple[bytes, _Entry]] = {}
 
 
-def digests(value: object) -> dict[str, str]:
+def digests(value: object, variables: Variables | None = None) -> dict[str, str]:
     """A digest of each thing that decides what `value` does, under a label fit for a message.
 
     `value` is a function, or anything that holds some. An object with a `__fingerprint__()` method counts as
-    what that gives.
+    what that gives. `variables` gains those that were reached, for `discount_task_changes`.
     """
-    return _Reach().digests(value)
+    return _Reach({} if variables is None else variables).digests(value)
 
 
-def discount_task_changes() -> None:
+def discount_task_changes(variables: Variables) -> None:
     """Call it after tasks have run in this process: what they changed since `digests` is not the script's doing."""
-    for label, (get, before) in _before_tasks.items():
+    for label, (get, before) in variables.items():
         if (now := _entry(get()).digest) != before.digest:
             _set_by_tasks[label] = now, before
-    _before_tasks.clear()
 
 
 def _entry(value: object) -> _Entry:
@@ -150,7 +152,8 @@ def _part(get: Getter, pick: Callable[[Any], Any]) -> Any:
 
 
 class _Reach:
-    def __init__(self) -> None:
+    def __init__(self, variables: Variables) -> None:
+        self._variables = variables
         self._digests: dict[str, bytes] = {}
         self._wholes: dict[str, list[str]] = {}  # for `config.rate`, ["config"]
         self._waiting: deque[Any] = deque()
@@ -229,7 +232,7 @@ class _Reach:
             get = inner
         if label not in self._digests:
             entry = self._as_before_tasks(label, get) or _entry(get())
-            _before_tasks[label] = get, entry
+            self._variables[label] = get, entry
             self._wholes[label] = wholes
             self._record(label, entry)
 
@@ -278,7 +281,7 @@ class _Reach:
         if named & _ANY_GLOBAL:
             uses += [(name, ()) for name in sorted(namespace) if not name.startswith("_")]
         if "hash" in named and "hash" not in namespace and function.__name__ != "__hash__":
-            self._add("the seed of hash() (PYTHONHASHSEED)", hash("mapducer"))
+            self._add(HASH_SEED, None)  # only the runner knows which seed the tasks will have
         if code.names & _ANY_MODULE or {"sys", "modules"} <= code.names:
             for name, module in sorted(sys.modules.items()):
                 if is_users(module) and not name.startswith("__"):

@@ -4,9 +4,11 @@ import hashlib
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
-from mapducer.plan.fingerprint import digests
+from mapducer.plan.fingerprint import HASH_SEED, Variables, digests, discount_task_changes
+from mapducer.plan.interfaces import Code
 from mapducer.plan.nodes import Node, Read, is_stored, leaves, lineage
 
 
@@ -35,20 +37,32 @@ class Identity(NamedTuple):
     parts: dict[str, str]  # a digest of each thing that counts, under a name for messages
 
 
-def code_parts(holders: Iterable[object]) -> dict[str, str]:
+def code_parts(holders: Iterable[object], hash_seed: object, variables: Variables | None = None) -> dict[str, str]:
     """A digest of each thing that decides what these functions do."""
     parts: dict[str, str] = {}
     for holder in filter(None, holders):
-        for label, value in digests(holder).items():
+        for label, value in digests(holder, variables).items():
             parts[label] = digest(parts[label], value) if label in parts else value
-    return parts
+    return parts | {HASH_SEED: digest(hash_seed)} if HASH_SEED in parts else parts
+
+
+_contents: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
+
+
+def content_digest(sealed: Code[Any]) -> str:
+    """A digest of a sealed value. Its pickle would not do: that of a set or a script's class differs in each run."""
+    if sealed not in _contents:
+        _contents[sealed] = digest(sorted(digests(sealed.open()).items()))
+    return _contents[sealed]
 
 
 class Identities:
     """Names a script's stages in turn. A stage that is run twice has two names, as it may draw or act twice."""
 
-    def __init__(self, surroundings: dict[str, str]) -> None:
-        """`surroundings` are parts that every stage depends on."""
+    def __init__(self, surroundings: dict[str, str], hash_seed: object) -> None:
+        """`surroundings` are parts that every stage depends on. `hash_seed` stands for that of the ranks."""
+        self._hash_seed = hash_seed
+        self._variables: Variables = {}  # those that the latest stage's functions reach
         self._surroundings = surroundings | {"Python's version": digest(sys.version_info[:2])}
         self._finished: Counter[str] = Counter()
 
@@ -62,13 +76,32 @@ class Identities:
         running = [node for node in nodes if not is_stored(node)]
         shape = [(type(node).__name__, [places[parent.id] for parent in node.parents]) for node in running]
         options = {"the options": digest([node.options for node in nodes]), **self._surroundings}
-        code = code_parts([*(node.code for node in running), *output])
+        self._variables = {}
+        code = code_parts([*(node.code for node in running), *output], self._hash_seed, self._variables)
         exact, trusting = ([key[at] for key in filter(None, earlier)] for at in range(2))
         names = [digest(shape, options, sorted(code.items()), exact), digest(shape, options, trusting), digest(shape)]
         exact_name, trusting_name, place = (f"{name}-{self._finished[name]}" for name in names)
         return Identity(Key(exact_name, trusting_name), place, options | code)
 
-    def finished(self, identity: Identity) -> None:
+    def of_code(self, holders: Iterable[object]) -> str:
+        return digest(sorted(code_parts(holders, self._hash_seed).items()))
+
+    def of_result(self, node: Node, options: object) -> str | None:
+        """Names all that a plan computes, however many ranks share it out."""
+        nodes = list(lineage([node]))
+        inputs = hashlib.blake2b()
+        for split in (split for node in nodes if isinstance(node, Read) for split in node.splits):
+            if (identity := split.identity) is None:
+                return None
+            inputs.update(ascii(identity).encode())
+        holders = [getattr(node, name, None) for node in nodes for name in ("code", "combiner", "function")]
+        return digest(self.of_code(holders), inputs.digest(), options, self._surroundings)
+
+    def finished(self, identity: Identity, ran_here: bool = False) -> None:
+        """`ran_here` says that its tasks have just run in this process, and may have filled the script's variables."""
+        variables, self._variables = self._variables, {}
+        if ran_here:
+            discount_task_changes(variables)
         self._finished.update(name.partition("-")[0] for name in (*identity.key, identity.place))
 
 
@@ -89,15 +122,3 @@ def partition_keys(node: Node, partitions: range) -> list[bytes] | None:
 
 def task_key(keys: list[bytes]) -> tuple[bytes, bytes]:
     return keys[0], hashlib.blake2b(b"".join(keys), digest_size=16).digest()
-
-
-def result_key(node: Node, output: Iterable[object], options: object) -> str | None:
-    """Names all that a plan computes, however many ranks share it out."""
-    nodes = list(lineage([node]))
-    holders = [getattr(node, name, None) for node in nodes for name in ("code", "combiner", "function")]
-    inputs = hashlib.blake2b()
-    for split in (split for node in nodes if isinstance(node, Read) for split in node.splits):
-        if split.identity is None:
-            return None
-        inputs.update(ascii(split.identity).encode())
-    return digest(sorted(code_parts([*holders, *output]).items()), inputs.digest(), options, sys.version_info[:2])

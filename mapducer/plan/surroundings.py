@@ -18,7 +18,13 @@ from mapducer.base.file_state import file_state
 from mapducer.base.user_code import is_users_file, loaded_files
 
 _DECIMAL_DEFAULTS = (28, "ROUND_HALF_EVEN", -999_999, 999_999, 1, 0, ["DivisionByZero", "InvalidOperation", "Overflow"])
-_PRINT_DEFAULTS: dict[str, object] = {"precision": 8, "threshold": 1000, "suppress": False, "linewidth": 75, "legacy": False}
+_PRINT_DEFAULTS: dict[str, object] = {
+    "precision": 8,
+    "threshold": 1000,
+    "suppress": False,
+    "linewidth": 75,
+    "legacy": False,
+}
 _PRINT_DEFAULTS |= {"edgeitems": 3, "floatmode": "maxprec", "sign": "-", "nanstr": "nan", "infstr": "inf"}
 _SEEDS_ALL = r"set_\w*seed|seed_everything"  # libraries' helpers, which seed every generator
 _SEEDS_PYTHONS = rf"(?<!np\.random\.)(?<!numpy\.random\.)\bseed|setstate|{_SEEDS_ALL}"

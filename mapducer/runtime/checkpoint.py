@@ -20,7 +20,8 @@ from mapducer.base import leases
 from mapducer.base.errors import MapducerError, UsageError, notice
 from mapducer.base.fsync import sync_folder
 from mapducer.plan.identity import Identity, Key
-from mapducer.runtime import journal, observed
+from mapducer.runtime import journal
+from mapducer.runtime.facts import Checker
 from mapducer.runtime.journal import Seal
 
 T = TypeVar("T")
@@ -38,7 +39,7 @@ class Checkpoint:
         name = hashlib.sha256(os.fsencode(job_name)).hexdigest()[:16]
         self.home = os.path.join(parent, f"mapducer-checkpoint-{os.geteuid()}-{name}")
         self._folder = os.path.join(self.home, str(FORMAT))
-        self._trusting = trusting
+        self._trusting, self._checker = trusting, Checker(trusting)
         _make_private(parent, self.home)
         os.makedirs(self._folder, exist_ok=True)
         self._lease = leases.Lease(self.home, _IN_USE)
@@ -110,7 +111,9 @@ class Checkpoint:
         earlier = self._stages.get(identity.place, [])
         if earlier and len(folders) == 1 and not any(other.key.exact == identity.key.exact for other in earlier):
             before, now = earlier[-1].parts, identity.parts
-            if changed := [label for label in now | before if now.get(label) != before.get(label)]:
+            # What both have comes first: a label that only one has follows from such a change.
+            labels = [*(label for label in now if label in before), *now, *before]
+            if changed := [label for label in labels if now.get(label) != before.get(label)]:
                 self.tell(changed[0])
         if ("began", identity.key.exact) not in self._notes:
             self.write("began", identity.key, (tuple(identity.key), identity.place, identity.parts))
@@ -125,11 +128,22 @@ class Checkpoint:
     def seals(self, identity: Identity) -> list[Seal]:
         """The stage's finished tasks, apart from those that read something which has changed since."""
         seals = [seal for folder in self._folders(identity) for seal in journal.seals_in(folder)]
-        verdicts = {facts: self.holds(facts) for facts in {seal.facts for seal in seals}}
-        return [seal for seal in seals if verdicts[seal.facts]]
+        changes = self._checker.changes([seal.facts for seal in seals])
+        good = [seal for seal, change in zip(seals, changes) if not change]
+        replaced = {seal.key for seal in good}
+        # A task may have been sealed in several runs. The latest seal is the one that the last change broke.
+        lost = [
+            (os.path.getmtime(seal.log), change)
+            for seal, change in zip(seals, changes)
+            if change and seal.key not in replaced
+        ]
+        if lost:
+            self.tell(max(lost)[1])
+        return good
 
     def holds(self, facts: Iterable[Any]) -> bool:
-        if change := observed.changed(facts):
+        (change,) = self._checker.changes([facts])
+        if change:
             self.tell(change)
         return not change
 

@@ -45,6 +45,11 @@ def inputs_of(command: Sequence[str]) -> tuple[set[str], set[str]]:
     return files, variables
 
 
+def is_program(path: str) -> bool:
+    """Is it code, as far as its name and mode tell, and not data?"""
+    return path.endswith(_SCRIPTS) or (os.access(path, os.X_OK) and not os.path.splitext(path)[1])
+
+
 def _existing(names: set[str], folders: set[str]) -> Iterator[str]:
     for name, folder in product(names, folders):
         path = os.path.normpath(os.path.join(folder, os.path.expanduser(name)))

@@ -12,7 +12,7 @@ from mapducer.plan.bytecode import summary
 # A kind, a name, a digest of its state, and whether the task read it or an earlier one in its process did.
 Fact = tuple[str, str, str | None, int]
 
-FILE, FOLDER, TREE, MODULE = "file", "folder", "tree", "module"
+PATHS = FILE, PROGRAM, FOLDER, TREE, MODULE = "file", "program", "folder", "tree", "module"
 VARIABLE, ENVIRONMENT, WRITTEN = "variable", "environment", "written"
 OWN, INHERITED = 0, 1
 
@@ -28,6 +28,7 @@ _LAUNCH = re.compile(
 )
 _SUBJECTS = {
     FILE: "the file {}",
+    PROGRAM: "the file {}",
     FOLDER: "the list of files in {}",
     TREE: "a file in {}",
     MODULE: "the module {}",
@@ -35,41 +36,51 @@ _SUBJECTS = {
     ENVIRONMENT: "the list of environment variables",
 }
 
-_held: set[tuple[str, str, str | None]] = set()
-
 
 def describes_launch(variable: str) -> bool:
     """Such a variable differs from run to run, and says where a job runs, not what it computes."""
     return bool(_LAUNCH.fullmatch(variable))
 
 
-def changed(facts: Iterable[Sequence[Any]]) -> str | None:
-    """Names the first fact that no longer holds, as in "the file rates.csv"."""
-    facts = sorted({tuple(fact) for fact in facts}, key=lambda fact: (fact[3], fact[:2]))
-    written = {name for kind, name, *_ in facts if kind == WRITTEN}
-    for kind, name, state, origin in facts:
+class Checker:
+    """Checks the facts of a run's stages in turn."""
+
+    def __init__(self, trusting: bool = False) -> None:
+        """`trusting` passes over changes to code."""
+        self._ignored = {WRITTEN, *((MODULE, PROGRAM) if trusting else ())}
+        self._held: set[tuple[str, str, str | None]] = set()
+
+    def changes(self, tasks: Sequence[Iterable[Sequence[Any]]]) -> list[str | None]:
+        """For each task's facts, the first that no longer holds, as in "the file rates.csv"."""
+        facts: list[set[Any]] = [set(map(tuple, some)) for some in tasks]
+        every = set().union(*facts)
+        written = {name for kind, name, *_ in every if kind == WRITTEN}
+        broken = {fact for fact in every if not self._holds(fact, written)}
+        self._held.update(fact[:3] for fact in every - broken)
+        firsts = (min(some & broken, key=lambda fact: (fact[3], fact[:2]), default=None) for some in facts)
+        return [fact and _SUBJECTS[fact[0]].format(fact[1]) for fact in firsts]
+
+    def _holds(self, fact: Fact, written: set[str]) -> bool:
+        kind, name, state, origin = fact
         # What an earlier stage read was checked at that stage. The script may have changed it since.
-        if kind == WRITTEN or (origin == INHERITED and (kind, name, state) in _held):
-            continue
-        if kind not in (VARIABLE, ENVIRONMENT) and is_within(name, written):
-            continue
-        if state_of(kind, name, written) != state and (kind != FOLDER or state_of(kind, name) != state):
-            return _SUBJECTS[kind].format(name)
-        _held.add((kind, name, state))
-    return None
+        if kind in self._ignored or (origin == INHERITED and fact[:3] in self._held):
+            return True
+        if kind in PATHS and is_within(name, written):
+            return True
+        return state_of(kind, name, written) == state or (kind == FOLDER and state_of(kind, name) == state)
 
 
 def state_of(kind: str, name: str, written: Collection[str] = ()) -> str | None:
     """A digest of the thing as it is now, or None if it is missing. A folder's leaves out `written`."""
-    if kind == FILE:
+    if kind == MODULE or (kind == PROGRAM and name.endswith(".py")):
+        return _module_state(name, file_state(name))
+    if kind in (FILE, PROGRAM):
         return file_state(name)
     if kind == TREE:
         return tree_state(name)
     if kind == VARIABLE:
         value = os.environb.get(os.fsencode(name))
         return None if value is None else short_digest(value)
-    if kind == MODULE:
-        return _module_state(name, file_state(name))
     if kind == ENVIRONMENT:
         names = [name for name in os.environ if not describes_launch(name)]
     else:

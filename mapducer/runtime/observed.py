@@ -19,9 +19,7 @@ from typing import IO, Any
 from mapducer.base.file_state import short_digest
 from mapducer.base.user_code import is_users_file
 from mapducer.runtime import commands, facts
-from mapducer.runtime.facts import Fact, changed
-
-__all__ = ["changed", "note_command", "note_file", "note_input", "note_variable", "watching"]
+from mapducer.runtime.facts import Fact
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # These call the user's functions. Any other file of ours opens files for the engine.
@@ -48,6 +46,7 @@ class _Attempt:
 
 _attempt: _Attempt | None = None
 _earlier: dict[Subject, str | None] = {}  # a task may use what an earlier one in this process loaded
+_folder: str | None = None  # where the last attempt ran
 _written: set[str] = set()
 _assigned: dict[str, tuple[str | None, str | None]] = {}  # a variable's states after a task set it, and before
 _local = threading.local()
@@ -60,12 +59,31 @@ def watching() -> Iterator[set[Fact]]:
     _install()
     found: set[Fact] = set()
     outer, attempt = _attempt, _Attempt()
+    _follow_folder(attempt.folder)
     _attempt = attempt
     try:
         yield found
     finally:
         _attempt = outer
         _close(attempt, found)
+
+
+def has_watched() -> bool:
+    """Have tasks run in this process?"""
+    return _folder is not None
+
+
+def _follow_folder(folder: str) -> None:
+    """The script has moved to another folder, so earlier tasks' relative paths must be made absolute."""
+    global _folder
+    if _folder not in (None, folder):
+        before = list(_earlier.items())
+        _earlier.clear()
+        for (kind, name), state in before:
+            name = os.path.join(_folder or "", name) if kind in facts.PATHS else name
+            if facts.state_of(kind, name) == state:
+                _earlier[kind, name] = state
+    _folder = folder
 
 
 def _close(attempt: _Attempt, found: set[Fact]) -> None:
@@ -78,7 +96,7 @@ def _close(attempt: _Attempt, found: set[Fact]) -> None:
                 else:
                     attempt.read.setdefault((kind, name), state)
     for (kind, name), state in list(attempt.read.items()):
-        if kind in (facts.FILE, facts.TREE):
+        if kind in (facts.FILE, facts.PROGRAM, facts.TREE):
             path = os.path.join(attempt.folder, name)
             gone = state is not None and not os.path.exists(path)  # a temporary file, made by a child or a library
             if gone or ((kind, name) in attempt.maybe_written and facts.state_of(kind, name) != state):
@@ -100,7 +118,8 @@ def note_input(path: str) -> None:
 
 def note_file(path: str) -> None:
     """The task in hand depends on this file, or on all that is under this folder."""
-    _note_path(facts.TREE if os.path.isdir(path) else facts.FILE, path)
+    with _unobserved():
+        _note_path(facts.TREE if os.path.isdir(path) else facts.FILE, path)
 
 
 def note_variable(name: str) -> None:
@@ -120,7 +139,7 @@ def note_command(command: str | Iterable[Any]) -> None:
         with _unobserved():
             files, variables = commands.inputs_of(words)
         for path in files:
-            _note_path(facts.FILE, path, maybe_written=True)
+            _note_path(facts.PROGRAM if commands.is_program(path) else facts.FILE, path, maybe_written=True)
         for name in variables:
             note_variable(name)
 
@@ -263,15 +282,17 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
 
 def _observe(handler: Callable[..., None], *arguments: Any) -> None:
     attempt = _attempt
-    if attempt and not getattr(_local, "busy", False) and _for_user(sys._getframe(2)):
+    if attempt and not getattr(_local, "busy", False):
         # Arguments that are wrong must raise in the call that was given them, not here.
         with _unobserved(), suppress(OSError, TypeError, ValueError):
-            handler(attempt, *arguments)
+            if _for_user(sys._getframe(2)):
+                handler(attempt, *arguments)
 
 
 @cache
 def _install() -> None:
     """An audit hook cannot be removed, so all of these stay, and do nothing outside an attempt."""
+    is_users_file(__file__)  # the first call reads the environment
     environ: Any = type(os.environ)
     get, names, expanduser = environ.__getitem__, environ.__iter__, os.path.expanduser
 

@@ -2,20 +2,21 @@
 
 import os
 import pickle
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
+from mapducer.base import environment
 from mapducer.base.errors import notice
 from mapducer.base.file_state import tree_state
 from mapducer.base.tally import Tally
-from mapducer.cluster import exits
-from mapducer.plan.fingerprint import discount_task_changes
-from mapducer.plan.identity import Identities, Identity, Key, code_parts, digest, result_key
+from mapducer.cluster import ending, exits
+from mapducer.plan.identity import Identities, Identity, Key, digest
 from mapducer.plan.interfaces import Sink
 from mapducer.plan.nodes import Node, Plan, Stored
-from mapducer.runtime import journal
+from mapducer.runtime import journal, observed
 from mapducer.runtime.checkpoint import Checkpoint
 from mapducer.runtime.executor import Result
 from mapducer.runtime.report import Report
@@ -39,12 +40,13 @@ class Resume:
         self._facts: set[Any] = set()
         self._result_key: str | None = None
         if settings.checkpoint:
+            ending.watch()
             attached = sink.published_note(None) if sink and not sink.overwrite else None
             ranks = attached.get("layout", size) if attached else size
             self._checkpoint = Checkpoint(settings.checkpoint, name, ranks, settings.trust_checkpoint)
             self.ranks = self._checkpoint.ranks
-            self._surroundings = {path: digest(tree_state(path)) for path in settings.depends}
-            self._identities = Identities(self._surroundings)
+            depends = {f"the dependency {path}": digest(tree_state(path)) for path in settings.depends}
+            self._identities = Identities(depends, _hash_seed(size))
 
     @property
     def is_on(self) -> bool:
@@ -89,8 +91,7 @@ class Resume:
 
     def finished(self, stage: Stage, result: Result) -> None:
         if self._checkpoint and stage.identity:
-            self._identities.finished(stage.identity)
-            discount_task_changes()
+            self._identities.finished(stage.identity, ran_here=bool(result.ranks) and observed.has_watched())
             facts = _facts(result)
             self._facts |= facts
             if result.ranks:
@@ -104,7 +105,7 @@ class Resume:
         node = stage.output
         assert isinstance(node, Stored)
         key = self._whole_key(stage).then(sorted(map(ascii, _facts(result))), sorted(stage.skipped), node.options)
-        routing = sorted(code_parts([getattr(node, "function", None)]).items())
+        routing = self._identities.of_code([getattr(node, "function", None)])
         return key._replace(exact=digest(key.exact, routing))
 
     def cuts(self, stage: Stage, chosen: Any) -> Any:
@@ -128,13 +129,13 @@ class Resume:
         """For a call with a single plan: the report of an earlier run that published this very result."""
         if not (self._checkpoint and self._is_single):
             return None
-        self._result_key = result_key(plan.node, [], (plan.sink.identity, self._surroundings))
+        self._result_key = self._identities.of_result(plan.node, plan.sink.identity)
         note = self._note_on(plan.sink)
         if not note or note.get("result") != self._result_key or not self._result_key:
             return None
         if plan.sink.overwrite and note["report"]["ranks"] != self._size:  # the user wants another number of parts
             return None
-        if not self._checkpoint.holds(map(tuple, note["facts"])):
+        if not self._checkpoint.holds(note["facts"]):
             return None
         scratch.sweep(self._settings.scratch)
         if self._settings.progress:
@@ -199,8 +200,21 @@ class Resume:
             checkpoint.close()
             if succeeded:
                 # Notes stay until the script has ended well, so that a rerun passes quickly over this part of it.
-                checkpoint.remove(keep_notes=self._settings.supervised or not self._is_single)
+                if self._is_single or not _is_failing():
+                    checkpoint.remove(keep_notes=self._settings.supervised or not self._is_single)
                 exits.on_success(checkpoint.remove)
+
+
+def _hash_seed(size: int) -> object:
+    """Kids are given seed 0 unless the user has chosen one. A lone process has drawn its own."""
+    chosen = environment.variable("PYTHONHASHSEED") or ""
+    return int(chosen) if chosen.isdigit() else hash("mapducer") if size == 1 else 0
+
+
+def _is_failing() -> bool:
+    """A Context is also stopped by `finally`, and at exit, when the driver's own code has raised."""
+    error = sys.exc_info()[1]
+    return bool(error.code if isinstance(error, SystemExit) else error or ending.status())
 
 
 def _facts(result: Result) -> frozenset[Any]:

@@ -30,7 +30,6 @@ def load(monkeypatch, tmp_path):
         for name in ("app", "app.config", "late"):
             sys.modules.pop(name, None)
         fingerprint._set_by_tasks.clear()
-        fingerprint._before_tasks.clear()
         surroundings._source.cache_clear()
         random.seed()
         np.random.set_bit_generator(np.random.MT19937())
@@ -153,18 +152,18 @@ LAZY = [
 @pytest.mark.parametrize("script", LAZY)
 def test_what_a_task_loads_lazily_does_not_count(load, script):
     function = load("class C:\n def __init__(self): self.k = 1\n" + script)["f"]
-    before = digests(function)
+    before = digests(function, variables := {})
     for _ in range(2):
         function()
-        discount_task_changes()
+        discount_task_changes(variables)
         assert digests(function) == before
 
 
 def test_what_the_script_then_does_to_it_counts(load):
     script = load("class C:\n def __init__(self): self.k = 1\n" + LAZY[0])
-    before = digests(script["f"])
+    before = digests(script["f"], variables := {})
     script["f"]()
-    discount_task_changes()
+    discount_task_changes(variables)
     script["M"].k = 2
     assert digests(script["f"])["M"] != before["M"]
 

@@ -17,7 +17,7 @@ import pytest
 from sequential import note, write_files
 
 from mapducer.runtime import facts, observed
-from mapducer.runtime.observed import changed, note_command, note_input, watching
+from mapducer.runtime.observed import note_command, note_input, watching
 
 PROGRAM = {"tool/main.py": "import os, part", "tool/part.py": "numpy.load('array.npy')"}
 
@@ -26,7 +26,7 @@ PROGRAM = {"tool/main.py": "import os, part", "tool/part.py": "numpy.load('array
 def new_process(monkeypatch):
     monkeypatch.setenv("RATE", "a secret")
     monkeypatch.delenv("UNSET", raising=False)
-    for memory in (observed._earlier, observed._written, observed._assigned, facts._held):
+    for memory in (observed._earlier, observed._written, observed._assigned):
         memory.clear()
     write_files({"rates": "1", "folder/a": "", "child.sh": "echo $RATE"} | PROGRAM, ".")
     write_tables(1)
@@ -37,6 +37,10 @@ def write_tables(number):
     np.save("array.npy", [number])
     with closing(sqlite3.connect("db")) as database:
         database.execute(f"create table t{number}(a)")
+
+
+def changed(found):
+    return facts.Checker().changes([found])[0]
 
 
 def facts_of(task):
@@ -131,9 +135,10 @@ def test_a_file_that_the_script_changes_between_stages_loses_nothing():
     os.unlink("rates")
     second = facts_of(lambda: None)
     Path("rates").write_text("1")
-    assert changed(first) is None
+    checker = facts.Checker()
+    assert checker.changes([first]) == [None]
     os.unlink("rates")
-    assert changed(second) is None
+    assert checker.changes([second]) == [None]
 
 
 def test_a_module_that_a_task_imports_counts_by_its_code(monkeypatch, tmp_path):
