@@ -66,7 +66,7 @@ class Executor:
         self._lease: leases.Lease | None = None
         self._has_workers = False
         self.restarts: list[Restart] = []
-        self._undo = False
+        self._undo = self._is_set_up = False
         self.check: Sink | None = None  # a sink that every rank must reach, checked before the next stage's work
 
     def private_folder(self) -> str:
@@ -254,7 +254,14 @@ class Executor:
         new = {key: payload for key, payload in _payloads(variables).items() if key not in self._delivered}
         dead_nodes = self._dead_nodes.copy()  # the collector may add to it at any moment
         chores = Housekeeping(
-            self._id, self._settings, dead_nodes, self._dead_broadcasts, list(new.values()), self.check, self._undo
+            self._id,
+            self._settings,
+            dead_nodes,
+            self._dead_broadcasts,
+            list(new.values()),
+            self.check,
+            not self._is_set_up,
+            self._undo,
         )
         self._has_workers = self._undo = True
         try:
@@ -267,11 +274,12 @@ class Executor:
         del self._dead_nodes[: len(dead_nodes)]
         self._dead_broadcasts, self.check = [], None
         self._delivered |= new
+        self._is_set_up = True
         return outcomes
 
     def _start_over(self) -> None:
         scratch.sweep(self._settings.scratch)  # ranks that were killed could not clean up
-        self._delivered, self._has_workers = {}, False
+        self._delivered, self._has_workers, self._is_set_up = {}, False, False
         for node in self._in_use:
             self._drop_data(node)
 

@@ -20,6 +20,7 @@ class Housekeeping(NamedTuple):
     dead_broadcasts: list[int]
     new_broadcasts: list[Payload]
     check: Sink | None
+    is_first: bool  # the ranks may not all have a worker yet
     undo: bool  # drop what the stage before stored, as it did not count
 
 

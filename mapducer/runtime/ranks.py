@@ -16,7 +16,7 @@ def carry_out(chores: Housekeeping, order: Order, world: World, tasks: list[Task
     """Collective. Rank 0 gets every rank's outcome."""
     from mapducer.runtime.worker import Worker
 
-    if world.any(chores.runner not in _workers):
+    if chores.is_first:
         dismiss(chores.runner, world)
         _workers[chores.runner] = Worker(world, chores.settings)
     return world.gather(_workers[chores.runner].run(world, chores, order, tasks))

@@ -1,6 +1,7 @@
 """The few primitives from which every dataset operation is derived."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import chain
 from typing import Any, Protocol, Self
 from weakref import WeakSet
@@ -122,14 +123,14 @@ class Core:
         form: Form = Form.RECORDS,
     ) -> list[Any]:
         """`function` of each partition's records."""
-        action = Action(name, Sealed(lambda items, _: function(items)), form)
+        action = Action(name, Sealed(partial(_call, function)), form)
         self.context.run(Plan(self._sealed(), action, name, None if partitions is None else [partitions]))
         return action.results
 
     def _counts(self, name: str, partitions: range | None = None) -> list[int]:
         """The number of records in each partition."""
         if self._form in (Form.PAIRS, Form.COLUMNS):
-            return self._run(name, lambda batches: sum(map(len, batches)), partitions, self._form)
+            return self._run(name, _rows_in, partitions, self._form)
         return self._run(name, count, partitions)
 
     def _fetch(self, name: str, partitions: range | None = None) -> list[Any]:
@@ -194,6 +195,14 @@ class Core:
 
 def count(records: Iterable[Any]) -> int:
     return sum(1 for _ in records)
+
+
+def _rows_in(batches: Iterable[Any]) -> int:
+    return sum(map(len, batches))
+
+
+def _call(function: Callable[[Iterator[Any]], Any], items: Iterator[Any], _: Task) -> Any:
+    return function(items)
 
 
 def _as_blocks(batches: Iterable[Any]) -> list[Any]:
