@@ -1,7 +1,7 @@
 """Turning keys and results into lines of output."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from types import GeneratorType
 from typing import Any
 
@@ -11,9 +11,10 @@ import pyarrow as pa
 from mapducer.base.errors import UsageError, blame, brief
 from mapducer.io.line_format import LineFormat
 from mapducer.io.whole_text import PLAIN, WholeText
-from mapducer.storage import columns
+from mapducer.storage import buffers, columns
 from mapducer.storage.columns import FLOAT, INT, STRING, Column
-from mapducer.storage.pairs import RUN_BYTES, RUN_ROWS, Pairs
+from mapducer.storage.pairs import Pairs
+from mapducer.storage.weights import RUN_BYTES, RUN_ROWS
 
 _ROW_BYTES = RUN_BYTES // RUN_ROWS  # counted for each line, so that a run of short ones ends too
 
@@ -38,7 +39,7 @@ def texts(records: Iterable[Any]) -> Iterator[list[str]]:
         yield run
 
 
-def lines_of(form: Form, keys: Column, results: Sequence[Any], reduce: Reduce | None = None) -> Iterator[Pairs]:
+def lines_of(form: Form, keys: Column, results: Iterable[Any], reduce: Reduce | None = None) -> Iterator[Pairs]:
     """Each key with its line, in runs of about a megabyte.
 
     With `reduce`, `results` are each key's values. A result is formatted as soon as it is made, before the
@@ -50,12 +51,10 @@ def lines_of(form: Form, keys: Column, results: Sequence[Any], reduce: Reduce | 
     line_of = _formatter(form)
     pattern = form.pattern if isinstance(form, LineFormat) else ""
     quick = PLAIN if pattern and not _may_hold_objects(keys.type) else frozenset()
-    lines: list[str] = []
-    rows: list[int] = []
-    size = row = 0
+    run = _Run(keys)
+    lines, size, key = run.lines, 0, None
     try:
-        for row, result in enumerate(results):
-            key = objects[row]
+        for key, result in zip(objects, results):
             if reduce:
                 result = reduce(key, result)
             if type(result) in quick:
@@ -63,23 +62,51 @@ def lines_of(form: Form, keys: Column, results: Sequence[Any], reduce: Reduce | 
             elif type(result) is not GeneratorType or not reduce:
                 line = line_of(key, result)
             else:
-                for item in result:
-                    lines.append(line := line_of(key, item))
-                    rows.append(row)
-                    if (size := size + len(line) + _ROW_BYTES) > RUN_BYTES:
-                        yield Pairs(keys.take(rows), utf8(lines))
-                        lines, rows, size = [], [], 0
+                yield from run.add_several(line_of(key, item) for item in result)
                 continue
             lines.append(line)
-            rows.append(row)
-            if (size := size + len(line)) > RUN_BYTES:
-                yield Pairs(keys.take(rows), utf8(lines))
-                lines, rows, size = [], [], 0
+            if len(line) > _ROW_BYTES and (size := size + len(line)) > RUN_BYTES:
+                yield run.take()
+                size = 0
     except BaseException as error:
-        blame(error, f"key {brief(objects[row])}")
+        blame(error, f"key {brief(key)}")
         raise
     if lines:
-        yield Pairs(keys if rows == list(range(len(keys))) else keys.take(rows), utf8(lines))
+        yield run.take()
+
+
+class _Run:
+    """Lines that have not been passed on. One that is appended to `lines` is the only line of the next key."""
+
+    def __init__(self, keys: Column) -> None:
+        self.lines: list[str] = []
+        self._keys = keys
+        self._rows: list[int] = []  # the keys of the first lines
+        self._next_row = self._size = 0
+
+    def add_several(self, lines: Iterable[str]) -> Iterator[Pairs]:
+        """Add all the lines of the next key, and give the runs that they fill."""
+        self._rows += self._catch_up()
+        row, self._next_row = self._next_row, self._next_row + 1
+        for line in lines:
+            self.lines.append(line)
+            self._rows.append(row)
+            self._size += len(line) + _ROW_BYTES
+            if self._size > RUN_BYTES:
+                yield self.take()
+
+    def take(self) -> Pairs:
+        rest = self._catch_up()
+        keys = buffers.take(self._keys, [*self._rows, *rest]) if self._rows else self._keys[rest.start : rest.stop]
+        pairs = Pairs(keys, utf8(self.lines))
+        self.lines.clear()
+        self._rows, self._size = [], 0
+        return pairs
+
+    def _catch_up(self) -> range:
+        rest = range(self._next_row, self._next_row + len(self.lines) - len(self._rows))
+        self._next_row = rest.stop
+        return rest
 
 
 def _formatter(form: Form) -> Callable[[Any, Any], str]:
@@ -111,9 +138,9 @@ def _may_hold_objects(layout: Any) -> bool:
 
 def utf8(lines: list[str]) -> Column:
     try:
-        return pa.array(lines, STRING)
-    except UnicodeError as error:
-        line = getattr(error, "object", "")
+        return buffers.of_strings(lines)
+    except UnicodeError:
+        line = next(line for line in lines if re.search("[\ud800-\udfff]", line))
         raise UsageError(f"the line {brief(line)} holds a lone surrogate, which UTF-8 cannot store") from None
 
 
@@ -140,8 +167,10 @@ def pairs_to_lines(form: Form, results: Pairs) -> Iterator[Pairs]:
     if isinstance(form, LineFormat) and form.literals and not _may_break_lines(results.keys):
         keys, values = _as_text(results.keys), _as_text(results.values)
         if keys is not None and values is not None:
-            before, between, after = map(pa.scalar, form.literals)
-            joined = columns.compute("binary_join_element_wise", before, keys, between, values, after, pa.scalar(""))
+            before, between, after = columns.encode(form.literals)
+            joined = columns.compute(
+                "binary_join_element_wise", before, keys, between, values, after, columns.encode([""])[0]
+            )
             yield Pairs(results.keys, joined)
             return
     for run in results.runs():
@@ -150,21 +179,17 @@ def pairs_to_lines(form: Form, results: Pairs) -> Iterator[Pairs]:
 
 def _as_text(column: Column) -> Column | None:
     """`str` of each value, if Arrow can write it."""
+    column = columns.widened(column)
     if columns.is_dense(column, STRING, INT):
         return column.cast(STRING)
     if not columns.is_dense(column, FLOAT):
         return None
-    floats = column.to_numpy()
-    suffixes = pa.array(["", ".0"]).take((floats == np.floor(floats)).view(np.int8))
-    text = columns.compute("binary_join_element_wise", column.cast(STRING), suffixes, pa.scalar(""))
+    floats = buffers.numbers(column)
+    endings = columns.encode(["", ".0"])
+    suffixes = buffers.take(endings, (floats == np.floor(floats)).view(np.int8))
+    text = columns.compute("binary_join_element_wise", column.cast(STRING), suffixes, endings[0])
     # Both give the shortest digits, but they turn to exponents at different sizes.
     odd = ~((np.abs(floats) >= 1e-4) & (np.abs(floats) < 1e10))
-    return columns.compute("replace_with_mask", text, pa.array(odd), utf8(list(map(str, floats[odd].tolist()))))
-
-
-def to_lines(form: Form, keys: Column, results: Sequence[Any], reduce: Reduce | None = None) -> Pairs:
-    return Pairs.concat(lines_of(form, keys, results, reduce))
-
-
-def results_to_lines(form: Form, results: Pairs) -> Pairs:
-    return Pairs.concat(pairs_to_lines(form, results))
+    return columns.compute(
+        "replace_with_mask", text, buffers.of_numbers(odd), utf8(list(map(str, floats[odd].tolist())))
+    )

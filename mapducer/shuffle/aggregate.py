@@ -106,13 +106,11 @@ class Combiner(Aggregator):
                 yield Pairs(keys[done : done + len(results)], results)
                 done += len(results)
 
-    def _results(self, keys: Column, lists: list[Sequence[Any]]) -> Iterator[Any]:
+    def _results(self, keys: Column, lists: Iterable[Sequence[Any]]) -> Iterator[Any]:
         function = self._function
-        # Each list is dropped once it is used, as a result that is its first value grown in place may be big.
-        lists.reverse()
-        for key in columns.decode(keys):
+        for key, values in zip(columns.decode(keys), lists):
             try:
-                if type(values := lists.pop()) is StoredValues and self._needs_lists:
+                if type(values) is StoredValues and self._needs_lists:
                     values = [function(key, run) for run in values.runs()]
                 result = function(key, values)
             except BaseException as error:

@@ -1,7 +1,7 @@
 """From a bucket's records to each key with its values in input order, within the memory budget."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, chain, pairwise
 from typing import Any, NamedTuple
 
@@ -28,7 +28,7 @@ class Groups(NamedTuple):
     """Some keys, and for each input side the values of each key."""
 
     keys: Column
-    sides: list[list[Sequence[Any]]]
+    sides: list[Iterable[Sequence[Any]]]  # to be read once
 
 
 class Piece(NamedTuple):
@@ -124,15 +124,19 @@ def group_in_memory(sides: Sequence[Pairs], counted: bool = False, room: float =
         del lists
 
 
-def _lists(values: Column, bounds: Indices, room: float) -> list[Sequence[Any]]:
-    """Only the last key of a slice can be heavy."""
+def _lists(values: Column, bounds: Indices, room: float) -> Iterable[Sequence[Any]]:
+    """Each list is made as it is needed, so it costs the garbage collector nothing. Only the last can be heavy."""
     if room < math.inf and weights.weight(last := values[bounds[-2] : bounds[-1]]) > room:
         return [*_lists(values, bounds[:-1], math.inf), StoredValues.of_column(last)]
     values = values[bounds[0] : bounds[-1]]
     if columns.is_constant(values):
-        return list(map(columns.decode(values[:1]).__mul__, np.diff(bounds).tolist()))
+        return map(columns.decode(values[:1]).__mul__, np.diff(bounds).tolist())
     objects = columns.decode(values)
-    return [objects] if len(bounds) == 2 else columns.runs(objects, bounds)
+    if len(bounds) == 2:
+        return [objects]
+    if (np.diff(bounds) == 1).all():
+        return ([value] for value in objects)
+    return (objects[start:end] for start, end in pairwise((bounds - bounds[0]).tolist()))
 
 
 def _count(keys: Column, sizes: Indices) -> None:

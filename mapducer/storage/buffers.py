@@ -14,7 +14,7 @@ import pyarrow as pa
 
 Numbers: TypeAlias = np.ndarray[Any, Any]
 
-_LONG_TEXT = 4096  # characters from which a string is encoded by itself
+_LONG_TEXT = 300  # characters in two strings, from which each is encoded by itself
 
 
 def numbers(array: Any) -> Numbers:
@@ -55,32 +55,18 @@ def packed(code: str, values: Sequence[Any]) -> Numbers:
 
 def of_bytes(values: Sequence[bytes], kind: Any) -> Any:
     """A string, binary or large binary array."""
-    return _cut(b"".join(values), _bounds(values), kind)
+    return _cut(b"".join(values), np.cumsum(packed("q", [0, *map(len, values)])), kind)
 
 
 def of_strings(values: Sequence[str]) -> Any:
     """A string array."""
-    bounds = _bounds(values)
-    if bounds[-1] > _LONG_TEXT * len(values):
-        return of_bytes(list(map(str.encode, values)), pa.string())
-    data = "".join(values).encode()
-    if len(data) > bounds[-1]:  # the bounds count characters, and some take several bytes
-        trailing = np.frombuffer(data, np.int8) < -64
-        if len(data) - bounds[-1] < len(values):
-            extras = np.flatnonzero(trailing)
-            bounds += np.searchsorted(extras - np.arange(len(extras)), bounds, "right")
-        else:
-            bounds = np.flatnonzero(~np.append(trailing, False))[bounds]
-    return _cut(data, bounds, pa.string())
-
-
-def _bounds(values: Sequence[Any]) -> Numbers:
-    bounds = np.zeros(len(values) + 1, np.int64)
-    try:
-        bounds[1:] = np.frombuffer(bytearray(map(len, values)), np.uint8)
-    except ValueError:
-        bounds[1:] = packed("q", list(map(len, values)))
-    return bounds.cumsum(out=bounds)
+    if len(values) and len(values[0]) + len(values[-1]) < _LONG_TEXT:
+        # Finding separators in the bytes is quicker than asking each string for its length.
+        ends = np.flatnonzero(np.frombuffer("\0".join(values).encode(), np.uint8) == 0)
+        if len(ends) == len(values) - 1:
+            data = "".join(values).encode()
+            return _cut(data, np.concatenate([[0], ends - np.arange(len(ends)), [len(data)]]), pa.string())
+    return of_bytes(list(map(str.encode, values)), pa.string())
 
 
 def _cut(data: bytes, bounds: Numbers, kind: Any) -> Any:

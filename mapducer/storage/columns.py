@@ -21,12 +21,12 @@ import datetime
 import math
 import pickle
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache
 from itertools import chain, compress, pairwise, repeat
-from operator import attrgetter, countOf, is_not, itemgetter
+from operator import attrgetter, countOf, itemgetter
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -51,6 +51,7 @@ STRING, BINARY, INT, FLOAT, BOOL, NULL = (
 )
 DATE, DATETIME = pa.date32(), pa.timestamp("us")
 EPOCH_DAY = datetime.date(1970, 1, 1).toordinal()
+_WIDTHS = {NULL.id: 0, INT.id: 8, FLOAT.id: 8, DATE.id: 4, DATETIME.id: 8, pa.int32().id: 4}
 _FORMATS = {int: "q", float: "d", bool: "?"}
 IMMUTABLE = frozenset(
     [*_FORMATS, str, bytes, type(None), datetime.date, datetime.datetime, datetime.timedelta, Decimal]
@@ -109,7 +110,7 @@ def encode(values: Sequence[Any], kind: type | None = None, depth: int = 0) -> C
         kind = type(values[0])
         if countOf(map(type, values), kind) < len(values):
             kinds = set(map(type, values)) - {type(None)}
-            return _with_nones(values) if len(kinds) == 1 and kinds <= IMMUTABLE else _each_pickled(values)
+            return with_nones(values, kinds.pop()) if len(kinds) == 1 and kinds <= IMMUTABLE else _each_pickled(values)
     try:
         column = _typed(values, kind, depth + 1) if depth < _DEEPEST else None
     except (OverflowError, UnicodeError, struct.error):  # 2 GiB, a lone surrogate, a big int
@@ -117,9 +118,10 @@ def encode(values: Sequence[Any], kind: type | None = None, depth: int = 0) -> C
     return column if isinstance(column, pa.Array) else _each_pickled(values)
 
 
-def _with_nones(values: Sequence[Any]) -> Column:
-    present = buffers.packed("?", list(map(is_not, values, repeat(None))))
-    column = encode(list(compress(values, present.tolist())))
+def with_nones(values: Sequence[Any], kind: type) -> Column:
+    """A column of values that are each None or of exactly this immutable type."""
+    flags = [value is not None for value in values]
+    present, column = np.frombuffer(bytearray(flags), bool), encode(list(compress(values, flags)), kind)
     if column.type == PICKLED:
         return _each_pickled(values)
     return column.take(buffers.of_numbers(present.cumsum() - present, present=present))
@@ -153,12 +155,13 @@ def _typed(values: Sequence[Any], kind: type, depth: int) -> Column | None:
     if kind is tuple and 0 < len(first) <= WIDEST_ROW and _all_are(map(len, values), len(first), values):
         return tuples([encode(list(map(itemgetter(at), values)), None, depth) for at in range(len(first))])
     if kind is list:
-        ends = buffers.of_numbers(np.cumsum([0, *map(len, values)], dtype=np.int32))
-        return pa.ListArray.from_arrays(ends, encode(list(chain.from_iterable(values)), None, depth))
+        return lists(
+            buffers.packed("i", list(map(len, values))), encode(list(chain.from_iterable(values)), None, depth)
+        )
     if kind is dict and 0 < len(first) <= WIDEST_ROW and _all_are(map(tuple, values), tuple(first), values):
         if all(type(name) is str and name.isprintable() for name in first):
             fields = [encode(list(map(itemgetter(name), values)), None, depth) for name in first]
-            return pa.StructArray.from_arrays(fields, [f".{name}" for name in first])
+            return dicts(fields, first)
     elif kind is np.ndarray and first.dtype.kind in "biufc" and first.size and first.ndim:
         form = attrgetter("dtype", "shape")
         if _all_are(map(form, values), form(first), values):
@@ -172,6 +175,17 @@ def _all_are(found: Any, wanted: object, values: Sequence[Any]) -> bool:
 
 def tuples(fields: Sequence[Column]) -> Column:
     return pa.StructArray.from_arrays(fields, [str(at) for at in range(len(fields))])
+
+
+def dicts(fields: Sequence[Column], names: Iterable[str]) -> Column:
+    return pa.StructArray.from_arrays(fields, [f".{name}" for name in names])
+
+
+def lists(lengths: Indices, items: Column) -> Column:
+    """A column of lists, from their items end to end."""
+    bounds = np.zeros(len(lengths) + 1, np.int32)
+    np.cumsum(lengths, out=bounds[1:])
+    return pa.ListArray.from_arrays(buffers.of_numbers(bounds), items)
 
 
 def arrays(rows: np.ndarray[Any, Any]) -> Column:
@@ -332,6 +346,18 @@ def text_of(column: Column) -> tuple[np.ndarray[Any, Any], Indices]:
     _, offsets, data = column.buffers()
     bounds = np.frombuffer(offsets, np.int32, len(column) + 1, column.offset * 4)
     return np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]], bounds - bounds[0]
+
+
+def nbytes(column: Column) -> int:
+    """The bytes in a column. Arrow's own count takes several times as long."""
+    kind = column.type
+    if kind.id in _WIDTHS:
+        return _WIDTHS[kind.id] * len(column)
+    if kind in (STRING, BINARY) and len(column):
+        return text_size(column) + 4 * len(column)
+    if pa.types.is_struct(kind):
+        return sum(nbytes(column.field(at)) for at in range(kind.num_fields))
+    return int(column.nbytes)
 
 
 def text_size(column: Column) -> int:

@@ -42,42 +42,41 @@ def encoded(records: Iterable[Any], between_batches: Callable[[], None], count: 
 
 
 def _runs(records: Iterator[Any], between_batches: Callable[[], None], pace: Pace, of_pairs: bool) -> Iterator[Any]:
-    shape, age = None, 0
+    shape: shapes.Shape | None = None
+    age = 0
     waiting: list[Any] | None = []  # holds the record that did not fit the last loop, and is None at the end
     while waiting is not None and (waiting := waiting or list(islice(records, 1))):
         if of_pairs and isinstance(waiting[0], Batch):
             yield waiting.pop().to_pairs()
         else:
             own = _shape_of_pair(waiting[0]) if of_pairs else shapes.shape_of(waiting[0])
-            shape = shapes.either(shape, own) if shape and age % _RUNS_PER_SHAPE else own
-            column, waiting = _take(shape, of_pairs, waiting, records, pace.count)
+            shape = shape.either(own) if shape and age % _RUNS_PER_SHAPE else own
+            column, waiting = _take(shape, waiting, records, pace.count)
             age += 1
-            pace.took(column.nbytes)
+            pace.took(column.get_total_buffer_size())
             yield Pairs.of_records(column) if of_pairs else column
             del column
         between_batches()
     between_batches()
 
 
-def _take(
-    shape: shapes.Shape, of_pairs: bool, first: list[Any], rest: Iterator[Any], count: int
-) -> tuple[Column, list[Any] | None]:
+def _take(shape: shapes.Shape, first: list[Any], rest: Iterator[Any], count: int) -> tuple[Column, list[Any] | None]:
     """Up to `count` records of one shape, and what is then waiting."""
-    loop = shapes.loop_for(shape, of_pairs)
+    loop = shapes.loop_for(shape)
     lists: list[list[Any]] = [[] for _ in range(loop.width)]
     size, misfits = loop.run([first.pop()], *lists)
     if size <= RUN_BYTES:
         size, misfits = loop.run(islice(rest, count - 1), *lists)
     if size > RUN_BYTES:
-        weights.refuse_huge(sum(weights.size_of(values[-1]) for values in lists))
+        weights.refuse_huge(size)
     has_ended = not misfits and size <= RUN_BYTES and len(lists[0]) < count
-    return shapes.column_of(shape, iter(lists)), None if has_ended else misfits
+    return shape.column(iter(lists), len(lists[0])), None if has_ended else misfits
 
 
 def _shape_of_pair(item: Any) -> shapes.Shape:
     if not isinstance(item, tuple | list) or len(item) != 2:
         raise not_a_pair(item)
-    return shapes.shape_of(tuple(item))
+    return shapes.shape_of_pair(*item)
 
 
 def pairs_from(returned: Any) -> Iterable[Any]:

@@ -3,6 +3,7 @@
 import dataclasses
 import datetime
 from collections.abc import Callable, Mapping
+from decimal import Decimal
 from itertools import chain
 from typing import Any
 
@@ -114,7 +115,7 @@ def from_batch(batch: Any) -> Column:
         raise UsageError(f"two columns are named {brief(max(names, key=names.count))}; rename one of them")
     if not names:
         return columns.encode([{}] * batch.num_rows)
-    return pa.StructArray.from_arrays(list(map(from_arrow, batch.columns)), [f".{name}" for name in names])
+    return columns.dicts(list(map(from_arrow, batch.columns)), names)
 
 
 def from_arrow(array: Any) -> Column:
@@ -201,6 +202,9 @@ def _objects_to_arrow(objects: list[Any], name: str) -> Any:
     present = [value for value in objects if value is not None]
     if not present:
         return pa.nulls(len(objects), NULL)
+    if Decimal in map(type, present):  # an empty sum is the int 0
+        objects = [Decimal(value) if type(value) is int else value for value in objects]
+        present = [value for value in objects if value is not None]
     family = _family(present[0])
     for value in present if len(set(map(type, present))) > 1 or isinstance(present[0], datetime.datetime) else ():
         if _family(value) != family:

@@ -70,8 +70,7 @@ def _column_from(batch: Any) -> Column:
     if _is_table(batch):
         return foreign.copied(foreign.from_batch(_arrow_table(batch)))
     if isinstance(batch, Mapping) and batch and all(map(foreign.is_column, batch.values())):
-        fields = foreign.to_column(tuple(batch.values())).flatten()
-        return pa.StructArray.from_arrays(fields, [f".{name}" for name in batch])
+        return columns.dicts(foreign.to_column(tuple(batch.values())).flatten(), batch)
     if foreign.is_column(batch):
         return foreign.to_column(batch)
     raise UsageError(

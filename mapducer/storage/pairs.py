@@ -46,7 +46,7 @@ class Pairs:
     @property
     def nbytes(self) -> int:
         """The columns' size, and a byte a row so that a run of None counts too."""
-        return int(self.keys.nbytes + self.values.nbytes) + len(self)
+        return columns.nbytes(self.keys) + columns.nbytes(self.values) + len(self)
 
     def take(self, rows: Indices) -> "Pairs":
         unmoved = len(rows) <= len(self) < 4 * len(rows) and columns.is_constant(self.values)

@@ -2,80 +2,216 @@
 
 For pairs such as ("ann", (3, 0.5)) the loop checks each part's type, and appends it to one of three lists. So no
 record is copied or walked again, and each list becomes a column in one call. A record of another shape ends the
-loop, and the shape is widened to fit it. A part that fits no one type is `object`, and is snapshotted.
+loop, and the shape is widened to fit it.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import count
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from mapducer.storage import columns, weights
+from mapducer.storage import buffers, columns, weights
 from mapducer.storage.columns import IMMUTABLE, WIDEST_ROW, Column
 
 _WIDEST = WIDEST_ROW, WIDEST_ROW, 8  # at each depth, which bounds the length of a loop
-_SHORT = 256  # a whole run of shorter strings is light, so they need not be added up
+_SHORT = 256  # a whole run of records with less text than this is light, so theirs need not be added up
+_UNSIZED = IMMUTABLE - {str, bytes}
+_CONSTANTS = None, 1, "1"
+_MISS = "return size, [record]"
+
+Lists = Iterator[list[Any]]
 
 
-class Fields(NamedTuple):
+class _Source:
+    """The body of a loop. A record is checked whole before any of it is kept."""
+
+    def __init__(self) -> None:
+        self.checks: list[str] = []
+        self.keeps: list[str] = []
+        self.sizes: list[str] = []
+        self.values: dict[str, Any] = {"type": type, "len": len}  # local variables are the quickest to read
+        self._numbers = count()
+
+    def name(self) -> str:
+        return f"v{next(self._numbers)}"
+
+    def of(self, value: Any) -> str:
+        self.values[name := self.name()] = value
+        return name
+
+    def miss_if(self, condition: str) -> None:
+        self.checks.append(f"if {condition}: {_MISS}")
+
+    def miss_on(self, error: str, statement: str) -> None:
+        self.checks += [f"try: {statement}", f"except {error}: {_MISS}"]
+
+    def keep(self, expression: str, method: str = "append") -> None:
+        self.keeps.append(f"list{len(self.keeps)}.{method}({expression})")
+
+
+class Shape(ABC):
+    @abstractmethod
+    def write(self, source: _Source, name: str) -> None:
+        """Add the lines that take the value in the variable `name`."""
+
+    @abstractmethod
+    def column(self, lists: Lists, rows: int) -> Column:
+        """The values that those lines have put in the next lists."""
+
+    def either(self, other: "Shape") -> "Shape":
+        """The narrowest shape that fits the values of both."""
+        return self if self == other else _Anything()
+
+
+@dataclass(frozen=True)
+class _Anything(Shape):
+    def write(self, source: _Source, name: str) -> None:
+        kept, snapshot, unsized = source.name(), source.of(columns.snapshot), source.of(_UNSIZED)
+        source.checks.append(f"{kept} = {name} if type({name}) in {source.of(IMMUTABLE)} else {snapshot}({name})")
+        source.keep(kept)
+        source.sizes.append(f"(0 if type({name}) in {unsized} else {source.of(weights.size_of)}({kept}))")
+
+    def column(self, lists: Lists, rows: int) -> Column:
+        return columns.encode(next(lists))
+
+
+@dataclass(frozen=True)
+class _Scalars(Shape):
+    kind: type
+    optional: bool = False  # some are None
+
+    def write(self, source: _Source, name: str) -> None:
+        source.miss_if(f"type({name}) is not {source.of(self.kind)}" + f" and {name} is not None" * self.optional)
+        source.keep(name)
+        if self.kind not in _UNSIZED:
+            source.sizes.append(f"len({name} or ())" if self.optional else f"len({name})")
+
+    def column(self, lists: Lists, rows: int) -> Column:
+        return columns.with_nones(next(lists), self.kind) if self.optional else columns.encode(next(lists), self.kind)
+
+    def either(self, other: Shape) -> Shape:
+        if not isinstance(other, _Scalars | _Constant) or len(kinds := {self.kind, other.kind} - {type(None)}) != 1:
+            return _Anything()
+        return _Scalars(kinds.pop(), self.optional or self.kind is not other.kind)
+
+
+@dataclass(frozen=True)
+class _Constant(Shape):
+    """One object over and over, as in a job that counts."""
+
+    kind: type
+    value: Any
+
+    def write(self, source: _Source, name: str) -> None:
+        source.miss_if(f"{name} is not {source.of(self.value)}")
+
+    def column(self, lists: Lists, rows: int) -> Column:
+        return pa.repeat(columns.encode([self.value])[0], rows)
+
+    def either(self, other: Shape) -> Shape:
+        return self if self == other else _Scalars(self.kind).either(other)
+
+
+@dataclass(frozen=True)
+class _Fields(Shape):
     """Tuples of one length or, with `names`, dicts with those keys in that order."""
 
-    parts: tuple["Shape", ...]
+    parts: tuple[Shape, ...]
     names: tuple[str, ...] | None = None
+    any_sequence: bool = False  # a list or any kind of tuple may stand for the tuple
+
+    def write(self, source: _Source, name: str) -> None:
+        if self.names:
+            source.miss_if(f"type({name}) is not {source.of(dict)} or (*{name},) != {source.of(self.names)}")
+        elif self.any_sequence:
+            source.miss_if(f"{name}.__class__ is not {source.of(tuple)} and not isinstance({name}, (tuple, list))")
+        else:
+            source.miss_if(f"type({name}) is not {source.of(tuple)}")
+        parts = [source.name() for _ in self.parts]
+        source.miss_on("ValueError", f"{', '.join(parts)}, = {name}{'.values()' * bool(self.names)}")
+        for part, part_name in zip(self.parts, parts):
+            part.write(source, part_name)
+
+    def column(self, lists: Lists, rows: int) -> Column:
+        fields = [part.column(lists, rows) for part in self.parts]
+        return columns.dicts(fields, self.names) if self.names else columns.tuples(fields)
+
+    def either(self, other: Shape) -> Shape:
+        if not isinstance(other, _Fields) or (self.names, len(self.parts)) != (other.names, len(other.parts)):
+            return _Anything()
+        return _Fields(tuple(a.either(b) for a, b in zip(self.parts, other.parts)), self.names, self.any_sequence)
 
 
-class Arrays(NamedTuple):
-    """Numeric arrays of one dtype and shape."""
-
+@dataclass(frozen=True)
+class _Arrays(Shape):
     dtype: str
     shape: tuple[int, ...]
+    nbytes: int
+
+    def write(self, source: _Source, name: str) -> None:
+        differs = f"{name}.dtype != {source.of(np.dtype(self.dtype))} or {name}.shape != {self.shape}"
+        source.miss_if(f"type({name}) is not {source.of(np.ndarray)} or {differs}")
+        source.keep(f"{name}.tobytes()")
+        if self.nbytes > _SHORT:
+            source.sizes.append(str(self.nbytes))
+
+    def column(self, lists: Lists, rows: int) -> Column:
+        return columns.arrays(np.frombuffer(b"".join(next(lists)), self.dtype).reshape(rows, *self.shape))
 
 
-Shape: TypeAlias = Fields | Arrays | type
+@dataclass(frozen=True)
+class _Lists(Shape):
+    """Lists of strings, or of values that have no length."""
+
+    of_text: bool
+
+    def write(self, source: _Source, name: str) -> None:
+        source.miss_if(f"type({name}) is not {source.of(list)}")
+        if self.of_text:  # joining them is the quickest way to check and measure them
+            source.miss_on("TypeError", f"{(joined := source.name())} = ' '.join({name})")
+            source.sizes.append(f"len({joined})")
+        else:
+            source.miss_if(f"not {source.of(_UNSIZED.issuperset)}(map(type, {name}))")
+            source.sizes.append(f"len({name}) * 32")
+        source.keep(f"len({name})")
+        source.keep(name, "extend")
+
+    def column(self, lists: Lists, rows: int) -> Column:
+        return columns.lists(buffers.packed("i", next(lists)), columns.encode(next(lists)))
 
 
 def shape_of(value: Any, depth: int = 0) -> Shape:
     kind = type(value)
+    if kind in IMMUTABLE and any(value is constant for constant in _CONSTANTS):
+        return _Constant(kind, value)
     if kind in IMMUTABLE:
-        return kind
+        return _Scalars(kind)
     if kind is np.ndarray and value.dtype.kind in "biufc" and value.size and value.ndim:
-        return Arrays(value.dtype.str, value.shape)
+        return _Arrays(value.dtype.str, value.shape, value.nbytes)
+    if kind is list and ((kinds := set(map(type, value))) <= {str} or kinds <= _UNSIZED):
+        return _Lists(kinds <= {str})
     if kind in (tuple, dict) and depth < len(_WIDEST) and 0 < len(value) <= _WIDEST[depth]:
         if kind is tuple:
-            return Fields(tuple(shape_of(item, depth + 1) for item in value))
+            return _Fields(tuple(shape_of(item, depth + 1) for item in value))
         if all(type(name) is str and name.isprintable() for name in value):
-            return Fields(tuple(shape_of(item, depth + 1) for item in value.values()), tuple(value))
-    return object
+            return _Fields(tuple(shape_of(item, depth + 1) for item in value.values()), tuple(value))
+    return _Anything()
 
 
-def either(first: Shape, second: Shape) -> Shape:
-    """The narrowest shape that fits the records of both."""
-    if not (isinstance(first, Fields) and isinstance(second, Fields)):
-        return first if first == second else object
-    if first.names != second.names or len(first.parts) != len(second.parts):
-        return object
-    return Fields(tuple(map(either, first.parts, second.parts)), first.names)
-
-
-def column_of(shape: Shape, lists: Iterator[list[Any]]) -> Column:
-    """The records that a loop has put in `lists`."""
-    if isinstance(shape, Fields):
-        fields = [column_of(part, lists) for part in shape.parts]
-        if shape.names:
-            return pa.StructArray.from_arrays(fields, [f".{name}" for name in shape.names])
-        return columns.tuples(fields)
-    if isinstance(shape, Arrays):
-        return columns.arrays(np.frombuffer(b"".join(next(lists)), shape.dtype).reshape(-1, *shape.shape))
-    return columns.encode(next(lists), None if shape is object else shape)
+def shape_of_pair(key: Any, value: Any) -> Shape:
+    return _Fields((shape_of(key, 1), shape_of(value, 1)), any_sequence=True)
 
 
 class Loop(NamedTuple):
     """`run(records, *lists)` appends each record's parts to `width` lists, until they hold a run's bytes.
 
-    It gives the bytes in the big parts, and a list of the record that did not fit, if one came.
+    It gives the bytes in the big records, and a list of the record that did not fit, if one came. The first list
+    has an item for each record.
     """
 
     run: Callable[..., tuple[int, list[Any]]]
@@ -83,59 +219,16 @@ class Loop(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def loop_for(shape: Shape, of_pairs: bool) -> Loop:
-    """With `of_pairs`, a list or any kind of tuple may stand for the outermost tuple."""
+def loop_for(shape: Shape) -> Loop:
     source = _Source()
-    source.add(shape, "record", any_sequence=of_pairs)
-    lists = [f"list{at}" for at in range(len(source.kept))]
-    body = [*source.checks, *(f"{name}.append({part})" for name, part in zip(lists, source.kept)), *source.sums]
-    lines = [f"def run(records, {', '.join(lists)}):", " size = 0", " for record in records:"]
+    shape.write(source, "record")
+    if not source.keeps:
+        source.keep("None")
+    body = [*source.checks, *source.keeps]
+    if size := " + ".join(source.sizes):
+        body.append(f"if {size} > {_SHORT} and (size := size + {size}) > {weights.RUN_BYTES}: break")
+    parameters = [*(f"list{at}" for at in range(len(source.keeps))), *(f"{name}={name}" for name in source.values)]
+    lines = [f"def run(records, {', '.join(parameters)}):", " size = 0", " for record in records:"]
     text = "\n".join([*lines, *(f"  {line}" for line in body), " return size, []"])
-    exec(compile(text, __file__.removesuffix(".py") + " loop", "exec"), source.names)
-    return Loop(source.names["run"], len(lists))
-
-
-class _Source:
-    """The three parts of a loop's body. A record is checked whole before any of it is kept."""
-
-    def __init__(self) -> None:
-        self.checks: list[str] = []
-        self.kept: list[str] = []
-        self.sums: list[str] = []
-        self.names: dict[str, Any] = {kind.__name__: kind for kind in (*IMMUTABLE, np.ndarray)}
-        self.names |= {"snapshot": columns.snapshot, "size_of": weights.size_of, "IMMUTABLE": IMMUTABLE}
-        self.names["SMALL"] = IMMUTABLE - {str, bytes}
-        self._numbers = count()
-
-    def add(self, shape: Shape, name: str, any_sequence: bool = False) -> None:
-        miss = "return size, [record]"
-        if isinstance(shape, Fields):
-            parts = [f"part{next(self._numbers)}" for _ in shape.parts]
-            if shape.names:
-                self.checks.append(f"if type({name}) is not dict or tuple({name}) != {shape.names!r}: {miss}")
-            else:
-                other = f" and not isinstance({name}, (tuple, list))" * any_sequence
-                self.checks.append(f"if type({name}) is not tuple{other}: {miss}")
-            self.checks += [f"try: {', '.join(parts)}, = {name}{'.values()' * bool(shape.names)}"]
-            self.checks += [f"except ValueError: {miss}"]
-            for part, part_name in zip(shape.parts, parts):
-                self.add(part, part_name)
-        elif isinstance(shape, Arrays):
-            self.names[f"{name}_dtype"] = np.dtype(shape.dtype)
-            differs = f"{name}.dtype != {name}_dtype or {name}.shape != {shape.shape}"
-            self.checks.append(f"if type({name}) is not ndarray or {differs}: {miss}")
-            self.kept.append(f"{name}.tobytes()")
-            if (nbytes := np.dtype(shape.dtype).itemsize * int(np.prod(shape.shape))) > _SHORT:
-                self._count(str(nbytes))
-        elif shape is object:
-            self.checks.append(f"{name}_kept = {name} if type({name}) in IMMUTABLE else snapshot({name})")
-            self.kept.append(f"{name}_kept")
-            self._count(f"size_of({name}_kept)", f"type({name}) not in SMALL and ")
-        else:
-            self.checks.append(f"if type({name}) is not {shape.__name__}: {miss}")
-            self.kept.append(name)
-            if shape in (str, bytes):
-                self._count(f"len({name})", f"len({name}) > {_SHORT} and ")
-
-    def _count(self, size: str, condition: str = "") -> None:
-        self.sums.append(f"if {condition}(size := size + {size}) > {weights.RUN_BYTES}: break")
+    exec(compile(text, __file__.removesuffix(".py") + " loop", "exec"), names := dict(source.values))
+    return Loop(names["run"], len(source.keeps))

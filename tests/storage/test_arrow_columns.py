@@ -67,6 +67,7 @@ def test_records_become_a_batch_and_come_back():
     assert columns.decode(foreign.from_batch(foreign.to_batch(columns.encode(records)))) == records
     (row,) = columns.decode(foreign.from_batch(foreign.to_batch(columns.encode([{"v": np.eye(2, dtype="f4")}]))))
     assert row["v"].dtype == "f4" and (row["v"] == np.eye(2)).all()
+    assert foreign.to_arrow(columns.encode([0, Decimal("1.5")])).to_pylist() == [0, Decimal("1.5")]
     ragged = [{"a": 1}, {"b": [np.int8(1)], "a": 2.5}, collections.namedtuple("Row", "a")(3)]
     assert foreign.to_batch(columns.encode(ragged)).to_pydict() == {"a": [1, 2.5, 3], "b": [None, [1], None]}
 

@@ -3,6 +3,8 @@
 import collections
 import datetime as dt
 import pickle
+import subprocess
+import sys
 from decimal import Decimal
 
 import numpy as np
@@ -24,7 +26,20 @@ SCALARS = st.one_of(
     st.binary(max_size=3),
     st.dates(),
     st.datetimes(),
-    st.sampled_from([Decimal("1.50"), dt.timedelta(1), Point(1, 2), np.arange(3), np.ones((1, 2), "f4"), np.int8(1)]),
+    st.sampled_from(
+        [
+            1,
+            "1",
+            ["a", "b"],
+            [1, None],
+            Decimal("1.50"),
+            dt.timedelta(1),
+            Point(1, 2),
+            np.arange(3),
+            np.ones((1, 2), "f4"),
+            np.int8(1),
+        ]
+    ),
 )
 RECORDS = st.recursive(
     SCALARS,
@@ -130,3 +145,18 @@ def test_a_pandas_column_gives_what_tolist_gives():
         pd.date_range("2026-01-01", periods=2),
     ):
         assert repr([value for _, value in Batch([0, 1], series)]) == repr(series.tolist())
+
+
+def test_a_plain_job_does_not_import_pandas(tmp_path):
+    pytest.importorskip("pandas")
+    (tmp_path / "in.txt").write_text("a b a\n" * 100)
+    script = """
+import sys
+from mapducer import mapducer
+def mapfunc(path, handle):
+    return ((word, 1) for line in handle for word in line.split())
+mapducer(mapfunc, lambda key, values: len(values), "in.txt", "own", numkids=1, sort=True)
+mapducer(mapfunc, "sum", "in.txt", "builtin", numkids=1)
+assert "pandas" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, timeout=60)
