@@ -47,9 +47,9 @@ def overlap():
     row("map and exchange on 1 Gbit", Timed(seconds, answer), alone, notes=f"{seconds / wire:.2f}× that time")
 
 
-def many_ranks():
+def many_ranks(ranks=64):
     """CPU time a pair in one job of 64 ranks, beside 32 jobs of 2 ranks at once, which crowd the cores as much."""
-    ranks, files_per_rank, pairs = 64, 4, int(100_000 * SCALE)
+    files_per_rank, pairs = 4, int(100_000 * SCALE)
 
     def cpu_seconds(size):
         with tempfile.TemporaryDirectory() as folder:
@@ -66,4 +66,4 @@ def many_ranks():
 
     one, many = (min(cpu_seconds(size) for _ in range(harness.repeats)) for size in (ranks, 2))
     notes = f"CPU seconds; {one.seconds / (ranks * files_per_rank * pairs) * 1e9:.0f} ns a pair"
-    row("64 ranks", one, {"32 jobs of 2 ranks": many}, notes=f"{notes}, {one.seconds / many.seconds:.2f}× the CPU")
+    row(f"{ranks} ranks", one, {f"{ranks // 2} jobs of 2 ranks": many}, notes=f"{notes}, {one.seconds / many.seconds:.2f}× the CPU")

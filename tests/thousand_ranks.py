@@ -11,12 +11,16 @@ from simulated_world import Network
 
 from mapducer.runtime.schedule import Queue, Task, scatter
 from mapducer.shuffle.exchange import Exchange
+from mapducer.storage import allocators
 from mapducer.storage.budget import Budget
 from mapducer.storage.pairs import Pairs
 from mapducer.storage.spool import Spool
 from mapducer.storage.workspace import Workspace
 
 ROW_BYTES = 16
+# Nodes, ranks on each, and a rank's tasks and rows.
+CASES = [(4, 4, 4, 250_000), (4, 4, 256, 250_000), (4, 4, 4, 2_000_000), (1, 32, 2, 32_000), (8, 32, 2, 32_000)]
+CASES += [(32, 32, 2, 32_000)]
 
 
 class Shuffled(NamedTuple):
@@ -70,7 +74,9 @@ def shuffle(nodes, ranks_on_node, tasks_per_rank, rows_per_rank, buckets_per_ran
         assert (keys % size == world.rank).all()
         return world.gather((digest(keys // size, values, buckets_per_rank), blocks, queue.taken))
 
+    untune = allocators.tune_for(Budget(memory))  # Arrow's own allocator keeps a heap for each thread
     gathered = network.run(work)[0]
+    untune()
     assert isinstance(gathered, list), gathered
     digests, blocks, taken = zip(*gathered)
     expected, counts = np.zeros(buckets, np.int64), np.zeros(buckets, np.int64)
@@ -103,10 +109,10 @@ def sent(counts):
 def main():
     print("| ranks | nodes | tasks | MB a rank | data peers | messages | bytes sent | between nodes | blocks |")
     print("|--:" * 9 + "|")
-    for nodes, tasks, rows in [(1, 4, 64_000), (4, 4, 64_000), (32, 4, 64_000), (32, 32, 64_000), (4, 4, 512_000)]:
-        size, data = nodes * 32, nodes * 32 * rows * ROW_BYTES
-        network, peers, blocks, _ = shuffle(nodes, 32, tasks, rows, 64)
-        cells = [f"{size:,}", nodes, f"{size * tasks:,}", f"{data / size / 1e6:.0f}", peers]
+    for nodes, on_node, tasks, rows in CASES:
+        size, data = nodes * on_node, nodes * on_node * rows * ROW_BYTES
+        network, peers, blocks, _ = shuffle(nodes, on_node, tasks, rows, buckets_per_rank=8)
+        cells = [f"{size:,}", nodes, f"{size * tasks:,}", f"{data / size / 1e6:.2g}", peers]
         cells += ["{:.0f} / {}".format(*sent(network.messages)), f"{network.bytes.total() / data:.2f}"]
         print("|", " | ".join(map(str, [*cells, f"{network.bytes_between_nodes() / data:.2f}", blocks // size])), "|")
         sys.stdout.flush()
