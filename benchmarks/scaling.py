@@ -35,16 +35,19 @@ def overlap():
     """On a 1 Gbit link, a job whose mapping takes as long as its bytes need on the wire."""
     files, records = 16, int(6000 * SCALE)
     with tempfile.TemporaryDirectory() as folder:
-        wire = on_slow_link("wire", files * records)
-        runs = [
-            on_slow_link(
-                "overlap", names(Path(folder, f"in{run}"), 0, files), f"{folder}/out", records, 2 * wire / files
-            )
-            for run in range(harness.repeats)
-        ]
-    seconds, answer = min(runs)
-    alone = {"the wire alone, or the mapping alone": Timed(wire, files * records)}
-    row("map and exchange on 1 Gbit", Timed(seconds, answer), alone, notes=f"{seconds / wire:.2f}× that time")
+        job = "overlap", names(Path(folder, "in"), 0, files), f"{folder}/out", records
+
+        def mapping_alone(padding):
+            """With the ranks joined by shared memory."""
+            return min(json.loads(harness.run(launched(JOB, *job, padding)))[0] for _ in range(harness.repeats))
+
+        wire = min(on_slow_link("wire", files * records) for _ in range(harness.repeats))
+        padding = max(0, wire - mapping_alone(0)) * 2 / files
+        mapping = mapping_alone(padding)
+        _, seconds, answer = min((on_slow_link(*job, padding) for _ in range(harness.repeats)), key=lambda run: run[1])
+    longer = {"the longer of the two alone": Timed(max(wire, mapping), files * records)}
+    notes = f"{seconds / max(wire, mapping):.2f}× that time; the wire alone {wire:.2f} s, mapping alone {mapping:.2f} s"
+    row("map and exchange on 1 Gbit", Timed(seconds, answer), longer, notes=notes)
 
 
 def many_ranks(ranks=64):
@@ -66,4 +69,9 @@ def many_ranks(ranks=64):
 
     one, many = (min(cpu_seconds(size) for _ in range(harness.repeats)) for size in (ranks, 2))
     notes = f"CPU seconds; {one.seconds / (ranks * files_per_rank * pairs) * 1e9:.0f} ns a pair"
-    row(f"{ranks} ranks", one, {f"{ranks // 2} jobs of 2 ranks": many}, notes=f"{notes}, {one.seconds / many.seconds:.2f}× the CPU")
+    row(
+        f"{ranks} ranks",
+        one,
+        {f"{ranks // 2} jobs of 2 ranks": many},
+        notes=f"{notes}, {one.seconds / many.seconds:.2f}× the CPU",
+    )

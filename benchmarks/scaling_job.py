@@ -25,30 +25,29 @@ def wire(records):
 
 
 def overlap(inputs, output, records, seconds):
-    """The seconds from the first mapper's start to the last rank's first reducer, and the records counted."""
-    records, noise, mapping, reducing = int(records), os.urandom(RECORD_BYTES * 1024), [], []
+    """The seconds until mapping has ended, those until the exchange has, and the records counted.
+
+    The mapper spins for `seconds` in each file. The engine's own work comes on top.
+    """
+    records, noise = int(records), os.urandom(RECORD_BYTES * 1024)
 
     def mapfunc(path, handle):
-        mapping.append(time.monotonic())
         first = int(handle.read()) * records
         for number in range(records):
             until = time.monotonic() + float(seconds) / records
             start = number % 1024 * RECORD_BYTES
             value = noise[start : start + RECORD_BYTES]
-            while time.monotonic() < until:  # so the engine's own work comes on top
+            while time.monotonic() < until:
                 pass
             yield first + number, value
 
-    def reducefunc(key, values):
-        reducing.append(time.monotonic())
-        return len(values[0]) // RECORD_BYTES
+    def job(mapfunc):
+        return mapducer(mapfunc, lambda _, got: len(got[0]) // RECORD_BYTES, inputs, output, overwrite=True).phases
 
-    mapducer(lambda path, handle: [(path, 1)], lambda key, values: 1, inputs, output, overwrite=True, progress=False)
-    mapducer(mapfunc, reducefunc, inputs, output, overwrite=True, progress=False)
-    counted = sum(
-        int(line.split()[1]) for part in Path(output).glob("part-*") for line in part.read_text().splitlines()
-    )
-    return max(COMM.allgather(reducing[0])) - min(COMM.allgather(mapping[0])), counted
+    job(lambda path, handle: [(path, b"")])  # imports
+    phases = job(mapfunc)
+    lines = (line for part in Path(output).glob("part-*") for line in part.read_text().splitlines())
+    return phases["map"], phases["map"] + phases["shuffle"], sum(int(line.split()[1]) for line in lines)
 
 
 def cost(inputs, output, pairs, meeting_place, jobs):

@@ -100,14 +100,14 @@ def poll(done: Callable[[], object]) -> None:
     """Wait without spinning: the longer the wait so far, the longer the naps."""
     started = time.monotonic()
     while not done():
-        _nap((time.monotonic() - started) / 16)
+        _nap(time.monotonic() - started)
 
 
-def _nap(seconds: float) -> None:
-    if seconds < _SPIN_SECONDS / 16:
+def _nap(waited: float) -> None:
+    if waited < _SPIN_SECONDS:
         os.sched_yield()
     else:
-        time.sleep(min(seconds, _LONGEST_NAP))
+        time.sleep(min(waited / 8, _LONGEST_NAP))
 
 
 def _pieces(frames: Frames) -> list[memoryview]:
@@ -150,8 +150,9 @@ class MpiTransport(Transport):
 
     def receive(self) -> list[tuple[int, Frames]]:
         self._read_envelopes()
-        if self._arrivals:
-            self._ask_for_frames()
+        if not (self._arrivals or self._sends):
+            return []
+        self._ask_for_frames()
         receives = [
             request for queue in self._arrivals.values() for one in queue for request in one.requests if request
         ]
@@ -192,7 +193,7 @@ class MpiTransport(Transport):
 
     def idle(self, waited: float) -> None:
         # Data moves only while both ends call MPI, so naps stay short while it flows.
-        _nap(min(waited, 2 * (time.monotonic() - self._moved_at)) / 16)
+        _nap(min(waited, 2 * (time.monotonic() - self._moved_at)))
 
     def abort(self, error: MapducerError) -> NoReturn:
         notice(f"{error}\nAnother rank is stuck in user code, so the job is being aborted.")

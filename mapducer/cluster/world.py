@@ -258,15 +258,18 @@ class World:
 
     def attend(self) -> None:
         """Look at messages, from any thread. It raises nothing, so that no task can catch the engine's error."""
-        with self.lock, self.failing_the_job():
-            self._mailbox.collect()
-            for sender, alarm in self.messages(_ALARM):
-                self._spread(alarm, sender)
-            for sender, _ in self.messages(_SYNCING):
-                self._renew_grace(sender)
-            for attendant in self._attendants:
-                if not self._alarm:
-                    attendant()
+        with self.lock:
+            try:  # quicker than `failing_the_job`, and waiting ranks come here often
+                self._mailbox.collect()
+                for sender, alarm in self._mailbox.inbox.pop(_ALARM, ()):
+                    self._spread(alarm, sender)
+                for sender, _ in self._mailbox.inbox.pop(_SYNCING, ()):
+                    self._renew_grace(sender)
+                for attendant in self._attendants:
+                    if not self._alarm:
+                        attendant()
+            except Exception as error:
+                self._fail(error)
 
     def check(self) -> None:
         """Attend to messages, and unwind if the job is over. Call it between batches."""
@@ -293,7 +296,7 @@ class World:
         except signals.Stop as stop:
             self._raise_alarm(JobInterrupted(stop.number))
         except BaseException as error:
-            self._raise_alarm(describe(error, self.phase, self.rank))
+            self._fail(error)
         alarm = self._meet()
         with self.lock:
             self._mailbox.end_run()
@@ -311,7 +314,7 @@ class World:
         try:
             yield
         except Exception as error:
-            self._raise_alarm(describe(error, self.phase, self.rank))
+            self._fail(error)
 
     def _meet(self) -> _Alarm | None:
         """Wait until all ranks have stopped and no message is under way. Gives the alarm of the lowest rank."""
@@ -336,6 +339,9 @@ class World:
             self._flush(self._watch)
             self.attend()
         return agreed
+
+    def _fail(self, error: BaseException) -> None:
+        self._raise_alarm(describe(error, self.phase, self.rank))
 
     def _raise_alarm(self, error: MapducerError) -> None:
         self._spread(_Alarm(self.rank, error), self.rank)

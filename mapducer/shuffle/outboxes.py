@@ -51,7 +51,9 @@ class Outboxes:
         self._looked_at = now
         for peer, size in self._world.messages(self._receipts):
             self._delivered += size
-            self._unacknowledged -= Counter({peer: size})
+            self._unacknowledged[peer] -= size
+            if not self._unacknowledged[peer]:
+                del self._unacknowledged[peer]
         room = self._window - self._unacknowledged.total()
         least = 1 if everything else self._message_size
         for peer in list(self._waiting):

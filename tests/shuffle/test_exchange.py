@@ -1,12 +1,14 @@
 """The exchange alone: every row reaches its bucket's owner in order, at a cost that follows the bytes."""
 
 import random
+import socket
 from collections import defaultdict
 from contextlib import closing
 
 import numpy as np
 import pyarrow as pa
 import pytest
+from launchers import my_rank
 from simulated_world import Network
 
 from mapducer import MapducerError
@@ -110,6 +112,7 @@ def test_real_ranks_give_the_same(launcher):
         def work(world):
             return [world.gather(exchanged(world, size, [0, 2, 1, 1, 0], tasks, True)) for size in (MIB, 64 * MIB)]
 
+        socket.gethostname = lambda: f"node{my_rank() // 2}"  # so that under MPI some rows are passed on
         with team_for_call() as team:
             return [united(results) == sequential(tasks) for results in team.run(work, 3)]
 
