@@ -12,7 +12,7 @@ from pathlib import Path
 
 
 def mapducer(case, orders, customers, output, memory=None):
-    from mapducer import Batch, Context
+    from mapducer import Batch, Context, formats
 
     def by_city(batch):
         (day, cents), city = batch.values
@@ -27,8 +27,6 @@ def mapducer(case, orders, customers, output, memory=None):
 
     def read(folder, *names):
         return sc.read(folder, formats.Parquet(columns=names))
-
-    from mapducer import formats
 
     with Context(memory=memory, report=str(Path(output).parent / "report.json")) as sc:
         if case == "join":

@@ -248,10 +248,25 @@ class Extreme(_Builtin):
             raise self._refusal(values[0], odd) from None
 
 
+class First(Aggregator):
+    """Each key's first value in input order, of any type."""
+
+    def merge(self, partials: Pairs) -> Pairs:
+        codes, distinct = code_keys(partials.keys)
+        if len(distinct) == len(partials):
+            return partials
+        firsts = np.full(len(distinct), len(partials))
+        np.minimum.at(firsts, codes, np.arange(len(partials)))
+        return partials.take(np.sort(firsts))
+
+    finish = merge
+
+
 BUILTIN_REDUCERS: dict[str, Callable[[], Aggregator]] = {
     "sum": Sum,
     "count": Count,
     "min": lambda: Extreme(min, np.minimum),
     "max": lambda: Extreme(max, np.maximum),
     "mean": Mean,
+    "first": First,
 }

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 Numbers: TypeAlias = np.ndarray[Any, Any]
 
-_LONG_TEXT = 300  # characters in two strings, from which each is encoded by itself
+_LONG_TEXT = 128  # characters in two strings, from which each is encoded by itself
 
 
 def numbers(array: Any) -> Numbers:

@@ -17,6 +17,8 @@ from mapducer.storage.pairs import Pairs
 
 
 def plainly(name, values):
+    if name == "first":
+        return values[0]
     if name == "count":
         return len(values)
     if isinstance(values[0], tuple):

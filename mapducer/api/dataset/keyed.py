@@ -75,7 +75,7 @@ class Keyed(Batched):
     def reduceByKey(self, func: Binary | str, numPartitions: Count = None, partitionFunc: Routing = None) -> Self:
         """Each key with its values merged by `func`, which must be associative.
 
-        `func` may also name a built-in reducer: "sum", "count", "min", "max" or "mean". Those run on whole
+        `func` may also name a built-in reducer: "sum", "count", "min", "max", "mean" or "first". Those run on whole
         columns, and take numbers, numpy arrays and tuples of these.
         """
         if isinstance(func, str) and func not in BUILTIN_REDUCERS:
