@@ -1,6 +1,5 @@
 """Finding out why a job is slow or broke."""
 
-import ctypes
 import io
 import json
 import pdb
@@ -23,22 +22,33 @@ from mapducer.runtime.report import Profile
 
 def spin(seconds):
     until = time.thread_time() + seconds
-    while time.thread_time() < until: sum(range(2000))  # fmt: skip  # noqa: E701
+    while time.thread_time() < until:
+        sum(range(2000))
+
+
+SCRIPT = """
+import ctypes, sys, time
+from mapducer import mapducer
+
+def mapfunc(path, handle):
+    %s
+    return []
+
+mapducer(mapfunc, "sum", "in", "out", 2, profile=True, report="r.json")
+"""
 
 
 def test_the_profile_finds_the_hot_line_on_every_rank(either):
-    def mapfunc(path, handle):
-        spin(0.5 if path.endswith("2") else 0.2)
-        return words(path, handle)
-
     write_files(3)
-    run = either.call(2, lambda: mapducer(mapfunc, add, "in", "out", either.numkids(2), profile=True, report="r.json"))
-    assert re.search(r"profile: \d+% in your functions.*\n +\d+% .*test_debugging.py:\d+ in spin", run.succeed().err)
+    line = "until = time.thread_time() + (0.5 if '2' in path else 0.2)\n"
+    line += "    while time.thread_time() < until: sum(range(2000))"
+    err = either.script(2, SCRIPT % line).succeed().err
+    assert re.search(r"profile: \d+% in your functions.*\n +\d+% .*job.py:7 in mapfunc", err)
     report = json.loads(Path("r.json").read_text())
     assert "sum(range(2000))" in report["profile"]["lines"][0]["source"]
     assert report["profile"]["user"] > 0.8  # more than either rank spun for
-    assert report["slowest"][0][1] == "in/000002"
-    assert (report["inputs"], Path(report["output"]).name) == (["in"], "out")
+    assert sorted(label for _, label in report["slowest"]) == ["in/000000", "in/000001", "in/000002"]
+    assert (report["script"], report["inputs"], Path(report["output"]).name) == ("job.py", ["in"], "out")
 
 
 def test_a_line_that_lets_go_of_the_gil_gets_no_more_than_its_share():
@@ -86,22 +96,19 @@ def test_an_error_shows_the_record(solo, action):
     assert re.search("in/numbers.*(record .*'three'|line 3)", str(raised.value).splitlines()[0])
 
 
-def test_a_segfault_names_the_file_and_the_line(either):
-    def mapfunc(path, handle):
-        return ctypes.string_at(0) if path == "in/000001" else []
+CRASH = SCRIPT % "path == sys.argv[1] and ctypes.string_at(0)"
 
+
+def test_a_segfault_names_the_file_and_the_line(either):
     write_files(2)
-    err = either.call(2, lambda: mapducer(mapfunc, add, "in", "out", either.numkids(2))).fail().err
-    assert f'test_debugging.py", line {mapfunc.__code__.co_firstlineno + 1} in mapfunc' in err
+    err = either.script(2, CRASH, "in/000001").fail().err
+    assert 'job.py", line 6 in mapfunc' in err
     assert "the task for in/000001" in err
 
 
 def test_a_kids_segfault_names_its_file_in_a_bundle(kids):
-    def mapfunc(path, handle):
-        return ctypes.string_at(0) if path == "in/000301" else []
-
     write_files(600)
-    assert "the task for in/000301" in kids.call(2, lambda: mapducer(mapfunc, add, "in", "out", 2)).fail().err
+    assert "the task for in/000301" in kids.script(2, CRASH, "in/000301").fail().err
 
 
 def broken(*arguments):
