@@ -1,5 +1,7 @@
 """The errors users see, and how any other exception becomes one."""
 
+import contextlib
+import functools
 import os
 import reprlib
 import signal
@@ -9,6 +11,7 @@ import traceback
 from contextlib import suppress
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_PLUMBING = (_PACKAGE, contextlib.__file__, functools.__file__)
 
 _short = reprlib.Repr()
 _short.maxstring = _short.maxother = 120
@@ -35,6 +38,8 @@ class TaskError(MapducerError):
 
 class KidDied(MapducerError):
     """A local worker process ended without answering."""
+
+    killed_by = signal.SIGKILL.value
 
 
 class JobInterrupted(MapducerError):
@@ -66,13 +71,14 @@ def describe(error: BaseException, phase: str | None, rank: int) -> MapducerErro
         place += f", {subject}"
     described = type(error)(f"{place}: {error}") if isinstance(error, MapducerError) else _with_traceback(error, place)
     described.located = True
-    return described
+    described.__cause__ = error  # so that in this process a debugger opens at the frame that failed
+    return described.with_traceback(error.__traceback__)
 
 
 def _with_traceback(error: BaseException, place: str) -> MapducerError:
     trace = traceback.TracebackException.from_exception(error)
-    theirs = [frame for frame in trace.stack if not frame.filename.startswith(_PACKAGE)]
-    if isinstance(error, OSError) and all("contextlib" in frame.filename for frame in theirs):
+    theirs = [frame for frame in trace.stack if not frame.filename.startswith(_PLUMBING)]
+    if isinstance(error, OSError) and not theirs:
         return MapducerError(f"{place}: {error}")
     if theirs:
         trace.stack[:] = theirs
@@ -81,6 +87,13 @@ def _with_traceback(error: BaseException, place: str) -> MapducerError:
 
 def notice(message: object) -> None:
     """One write to stderr, so that ranks' lines do not interleave."""
-    with suppress(OSError):  # a closed or full log must not fail the job
+    with suppress(OSError, ValueError, AttributeError):  # a closed or full log must not fail the job
         sys.stderr.write(f"mapducer: {message}\n")
         sys.stderr.flush()
+
+
+def flush_output() -> None:
+    """Flush stdout and stderr, either of which the user's code may have closed or taken away."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError, AttributeError):
+            stream.flush()

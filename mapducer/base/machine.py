@@ -2,13 +2,15 @@
 
 import math
 import os
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
 from mapducer.base import environment
+from mapducer.base.fsync import sync_folder as sync_folder
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
@@ -25,8 +27,18 @@ def _cgroup_values(controller: str, *names: str) -> Iterator[list[str]]:
                     yield [word for name in names for word in (home / name).read_text().split()]
 
 
+def affinity() -> frozenset[int]:
+    """The cores on which this process may run."""
+    return frozenset(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
+
+
 def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(len(affinity()), _core_quota())
+
+
+def _core_quota() -> int:
+    """The cores' worth of time that all our processes on this node share."""
+    cores = environment.scheduler_cores() or sys.maxsize
     limits = [
         *_cgroup_values("cpu", "cpu.max"),
         *_cgroup_values("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us"),
@@ -34,11 +46,14 @@ def usable_cores() -> int:
     return min([cores, *(math.ceil(int(quota) / int(period)) for quota, period in limits if quota.isdigit())])
 
 
-def thread_share(ranks_on_node: int) -> dict[str, str]:
-    """The variable that holds libraries' thread pools to a rank's share of the cores, unless the user set it."""
-    cores, present = usable_cores(), os.cpu_count() or 1
-    # Cores that are this rank's alone, as when a launcher has bound it, are not divided again.
-    share = cores if environment.launcher() and cores * ranks_on_node <= present else max(1, cores // ranks_on_node)
+def thread_share(ranks_on_node: int, affinities: Sequence[frozenset[int]] = ()) -> dict[str, str]:
+    """The variable that holds libraries' thread pools to a rank's share of the cores, unless the user set it.
+
+    `affinities` are those of this node's ranks, which a launcher may have bound to cores of their own.
+    """
+    mine = affinity()
+    sharing = sum(bool(mine & theirs) for theirs in affinities) or ranks_on_node
+    share = max(1, min(len(mine) // sharing, _core_quota() // ranks_on_node))
     return {"OMP_NUM_THREADS": environment.variable("OMP_NUM_THREADS") or str(share)}
 
 
@@ -58,12 +73,3 @@ def mount_of(path: str) -> tuple[str, str]:
     real = Path(os.path.realpath(path))
     point = next((str(folder) for folder in (real, *real.parents) if str(folder) in types), "/")
     return point, types.get(point, "unknown")
-
-
-def sync_folder(path: str) -> None:
-    """Make a folder's entries durable."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -1,5 +1,6 @@
 """Pickling users' data."""
 
+import io
 import pickle
 from typing import Any
 
@@ -10,8 +11,9 @@ def pickled(value: Any) -> bytes:
     try:
         return pickle.dumps(value, 5)
     except Exception:
-        import cloudpickle  # far slower, but it copes with lambdas and local classes
+        from mapducer.base.code_pickler import CodePickler  # far slower, but it copes with lambdas and local classes
     try:
-        return cloudpickle.dumps(value, 5)  # type: ignore[no-any-return]
+        CodePickler(parcel := io.BytesIO()).dump(value)
     except Exception as error:
         raise UsageError(f"cannot pickle {brief(value)} ({error}); keys and values must be picklable") from None
+    return parcel.getvalue()

@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 from importlib.util import resolve_name
 from itertools import islice
 from types import BuiltinMethodType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
-from typing import Any
+from typing import Any, TypeGuard
 
 from mapducer.base.user_code import is_users, is_users_file
 
@@ -57,7 +57,7 @@ def modules_named_by(function: FunctionType) -> Iterator[ModuleType]:
                 yield module
 
 
-def is_users_function(value: object) -> bool:
+def is_users_function(value: object) -> TypeGuard[FunctionType]:
     return type(value) is FunctionType and is_users_file(value.__code__.co_filename)
 
 

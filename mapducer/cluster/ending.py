@@ -35,6 +35,5 @@ def status() -> int | None:
     """For an exit handler. None if the script raised SystemExit itself, whose status cannot be seen."""
     if hasattr(sys, "ps1") or not _script or dis.opname[_script.f_code.co_code[_script.f_lasti]].startswith("RETURN"):
         return 0
-    if hasattr(sys, "last_value"):
-        return 1
-    return _exit[1] if _exit and _exit[0] == _script.f_lasti else None
+    asked = _exit[1] if _exit and _exit[0] == _script.f_lasti else None
+    return (asked or 1) if hasattr(sys, "last_value") else asked

@@ -11,10 +11,10 @@ import time
 from functools import partial
 from typing import NoReturn
 
-from mapducer.base.errors import MapducerError
+from mapducer.base.errors import MapducerError, flush_output
 from mapducer.base.pickling import pickled
-from mapducer.cluster import signals
-from mapducer.cluster.local_world import LocalWorld, receive, send
+from mapducer.cluster import leftovers, signals
+from mapducer.cluster.local_world import LocalWorld, read_frame, send
 from mapducer.cluster.shipping import unship
 from mapducer.cluster.world import World, dumps
 
@@ -25,8 +25,10 @@ def main() -> None:
     supervisor = socket.socket(fileno=int(sys.argv[1]))
     _keep_private(supervisor)
     with signals.caught():
-        rank, size, sys.argv = pickle.loads(receive(supervisor)[1])
+        rank, size, sys.argv = pickle.loads(read_frame(supervisor))
         peers = {peer: _accept(supervisor) for peer in range(size) if peer != rank}
+        if rank == 0:
+            send(supervisor, dumps(hash("text")))
 
         def give_up(error: MapducerError) -> NoReturn:
             send(supervisor, dumps((None, error, True)))
@@ -41,9 +43,12 @@ def main() -> None:
                 answer = world.run(partial(_obey, order, orders.get(), world))
             except MapducerError as error:
                 answer = dumps((None, error, False))
-            sys.stdout.flush()
+            flush_output()
             send(supervisor, answer)
         signals.forget()
+    if not leftovers.threads_ended():
+        leftovers.run_exit_handlers()
+        os._exit(0)
 
 
 def _obey(order: bytearray, arguments: bytearray, world: World) -> bytes:
@@ -55,6 +60,7 @@ def _keep_private(line: socket.socket) -> None:
     """A child of user code that held this socket open would hide our death."""
     line.set_inheritable(False)
     line.setblocking(True)
+    os.register_at_fork(after_in_child=line.close)
 
 
 def _accept(supervisor: socket.socket) -> socket.socket:
@@ -66,7 +72,7 @@ def _accept(supervisor: socket.socket) -> socket.socket:
 
 def _take_orders(supervisor: socket.socket, orders: queue.SimpleQueue[bytearray]) -> None:
     try:
-        while order := receive(supervisor)[1]:
+        while order := read_frame(supervisor):
             orders.put(order)
         orders.put(order)
     except ConnectionError:
@@ -74,4 +80,5 @@ def _take_orders(supervisor: socket.socket, orders: queue.SimpleQueue[bytearray]
         orders.put(bytearray())
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
         time.sleep(_ORPHAN_SECONDS)
+        leftovers.end_children()
         os._exit(1)

@@ -1,54 +1,93 @@
-"""What a script has set in the user's own modules, which another process would otherwise import afresh."""
+"""How the script's modules and settings reach the ranks: with each order go the changes since the last."""
 
 import io
 import sys
+import uuid
 from collections.abc import Iterator
-from contextlib import suppress
-from importlib import import_module
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from mapducer.base.errors import MapducerError
-from mapducer.cluster.shipping import modules_met, ship, unship
+from mapducer.base.units import MIB
+from mapducer.base.user_code import SCRIPTS, is_at_home
+from mapducer.cluster import process_settings, user_modules
+from mapducer.cluster.shipping import Shipper, ship, unship
 
-Place = tuple[str, str, str]  # a module, a class in it or "", and a name in that
-
-
-def ship_with_modules(value: object) -> bytes:
-    """As `ship`, with the variables of each module of the user's that `value` leads to."""
-    parcel = ship(value)
-    state: dict[Place, bytes] = {}
-    done: set[str] = set()
-    while modules := (modules_met & sys.modules.keys()) - done:
-        done |= modules
-        for place, variable in (found for module in sorted(modules) for found in _variables(module)):
-            with suppress(MapducerError):  # a lock or a connection: the import makes another
-                state[place] = ship(variable)
-    return ship(_Parcel(state, parcel)) if state else parcel
+_THIS_PROCESS = uuid.uuid4().bytes
 
 
-def _variables(module: str) -> Iterator[tuple[Place, Any]]:
-    for name, value in list(vars(sys.modules[module]).items()):
-        if not name.startswith("__") and not isinstance(value, io.IOBase):
-            yield (module, "", name), value
-        if isinstance(value, type) and value.__module__ == module:
-            for member, setting in list(vars(value).items()):
-                if not member.startswith("_") and not hasattr(setting, "__get__"):
-                    yield (module, name, member), setting
+class ScriptState:
+    """What one set of ranks has been sent. Make it when they start."""
+
+    def __init__(self) -> None:
+        self._settings = process_settings.at_start()
+        self._modules: user_modules.Sent = {}
+        self._classes: set[type] = set()
+
+    @contextmanager
+    def shipping(self, order: object) -> Iterator[bytes]:
+        """Gives the parcel for `unship` to open on each rank. After an error, its changes go again with the next."""
+        parcel = ship(order)
+        settings = process_settings.Survey(self._settings)
+        # Stored records may hold instances of the script's classes, although no function names them.
+        classes = [kind for kind in _script_classes() if kind not in self._classes]
+        early, late = _each_shipped(settings.changes.items()), _each_shipped(classes)
+        modules = user_modules.Survey(self._modules)
+        if early or late or modules.changes:
+            parcel = ship(_Parcel(_THIS_PROCESS, early, modules.changes, late, parcel))
+        yield parcel
+        self._settings, self._modules = settings.sent, modules.sent
+        self._classes.update(classes)
+
+
+def _script_classes() -> Iterator[type]:
+    for script in filter(None, map(sys.modules.get, SCRIPTS)):
+        for value in list(vars(script).values()):
+            if issubclass(type(value), type) and value.__module__ == script.__name__ and is_at_home(value):
+                yield value
+
+
+class _SmallParcel(io.BytesIO):
+    """Nothing says that the ranks need these values, so one that has captured a lot is left behind."""
+
+    def write(self, data: Any) -> int:
+        if self.tell() + memoryview(data).nbytes > MIB:
+            raise OverflowError
+        return super().write(data)
+
+
+def _each_shipped(values: Any) -> list[bytes]:
+    parcels = []
+    for value in values:
+        with suppress(MapducerError):
+            parcels.append(Shipper(_SmallParcel()).ship(value))
+    return parcels
 
 
 class _Parcel:
-    def __init__(self, state: dict[Place, bytes], parcel: bytes) -> None:
-        self._contents = state, parcel
+    def __init__(self, *contents: object) -> None:
+        self._contents = contents
 
     def __reduce__(self) -> Any:
         return _open, self._contents
 
 
-def _open(state: dict[Place, bytes], parcel: bytes) -> Any:
-    for (module, kind, name), theirs in state.items():
-        with suppress(Exception):  # what cannot be loaded stays as the import made it
-            holder = getattr(import_module(module), kind) if kind else import_module(module)
-            # What the script left alone is not replaced, so a sentinel keeps its identity.
-            if name not in vars(holder) or ship(vars(holder)[name]) != theirs:
-                setattr(holder, name, unship(theirs))
+def _open(
+    sender: bytes, settings: list[bytes], modules: list[user_modules.Change], classes: list[bytes], parcel: bytes
+) -> Any:
+    if sender != _THIS_PROCESS:
+        # Settings go first, for the imports that need them, and again last, as an import may change them.
+        _apply_settings(settings)
+        if modules:
+            user_modules.apply(modules)
+            _apply_settings(settings)
+        for kind in classes:
+            with suppress(Exception):
+                unship(kind)
     return unship(parcel)
+
+
+def _apply_settings(settings: list[bytes]) -> None:
+    for setting in settings:
+        with suppress(Exception):  # such as a folder or a locale that this node lacks
+            process_settings.apply(*unship(setting))

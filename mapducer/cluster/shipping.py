@@ -1,116 +1,159 @@
 """Sending functions, with all that they capture, to other processes."""
 
 import io
-import marshal
 import os
 import pickle
+import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache, partial
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
-from weakref import WeakSet
 
 import cloudpickle
 
+from mapducer.base.code_pickler import CACHED, CodePickler, is_copy
 from mapducer.base.errors import MapducerError, UsageError, brief
+from mapducer.base.reachable import PLAIN, modules_named_by, names_in
 from mapducer.base.units import MIB
-from mapducer.base.user_code import is_users
+from mapducer.base.user_code import JOB_MODULE, is_at_home, is_script, is_users, users_modules
+from mapducer.cluster import hash_seeds
 from mapducer.cluster.randomness import shared_generators
 
-JOB_MODULE = "__job__"  # a file of functions, loaded by `load_script`
+Buffers = list[pickle.PickleBuffer]
 
-_SCRIPTS = ("__main__", JOB_MODULE)
-_CACHED: Any = type(lru_cache(len))
-_own_classes: "WeakSet[type]" = WeakSet()
 modules_met: set[str] = set()  # the user's modules that anything shipped so far leads to
 
 
-class _Tracer(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, parcel: io.BytesIO, buffers: list[pickle.PickleBuffer] | None) -> None:
-        super().__init__(parcel, pickle.HIGHEST_PROTOCOL, None if buffers is None else partial(_in_band, buffers))
-        self.last: object = None  # after a failure, the culprit
-        self.script_classes: list[type] = []
+class Shipper(CodePickler):
+    def __init__(self, parcel: io.BytesIO, buffers: Buffers | None = None) -> None:
+        super().__init__(parcel, None if buffers is None else partial(_in_band, buffers))
+        self._parcel = parcel
+        self._last: object = None  # after a failure, the culprit
+        self._definitions: list[tuple[str, str, Any]] = []  # the script's top-level classes and functions
 
-    def reducer_override(self, value: object) -> Any:
-        self.last = value
-        modules_met.update(filter(_is_users_import, _modules_named_by(value)))
-        for index, shared in enumerate(shared_generators()):
-            if value is shared:  # as in `from random import random`
-                return _shared_generator, (index,)
-        if isinstance(value, CodeType):  # cloudpickle would drop the file's name from tracebacks
-            return marshal.loads, (marshal.dumps(value),)
-        if isinstance(value, _CACHED) and value.__module__ in _SCRIPTS:  # it would go by a name that kids lack
-            return _cached, (value.__wrapped__, value.cache_parameters())
-        reduced = super().reducer_override(value)
-        if not isinstance(value, type) or reduced is NotImplemented or len(reduced) < 6:
-            return reduced
-        _own_classes.add(value)
-        if value.__module__ in _SCRIPTS:
-            self.script_classes.append(value)
-        return *reduced[:5], partial(_fill_class, reduced[5])
+    def ship(self, value: object) -> bytes:
+        try:
+            self.dump(value)
+            self.dump(self._definitions)
+        except MapducerError:
+            raise
+        except Exception as error:
+            raise UsageError(
+                f"cannot send {brief(self._last)} to the other ranks ({error}). "
+                "Create it inside the function that uses it, or in a function marked @per_rank"
+            ) from None
+        return self._parcel.getvalue()
 
+    def reducer_override(self, value: Any) -> Any:
+        self._last = value
+        kind = type(value)
+        if kind in (FunctionType, CACHED) or issubclass(kind, type):
+            return self._reduce_definition(value)
+        if issubclass(kind, ModuleType):
+            meet(value)
+        elif kind is object and (place := _place_in_a_module(value)):
+            return _variable, place
+        elif kind.__name__ in ("Random", "RandomState"):
+            for index, shared in enumerate(shared_generators()):
+                if value is shared:  # as in `from random import random`
+                    return _shared_generator, (index,)
+        return super().reducer_override(value)
 
-def _in_band(buffers: list[pickle.PickleBuffer], buffer: pickle.PickleBuffer) -> bool:
-    small = memoryview(buffer).nbytes < MIB
-    if not small:
-        buffers.append(buffer)
-    return small
-
-
-def _modules_named_by(value: object) -> Sequence[Any]:
-    if isinstance(value, CodeType):  # it may import them as it runs
-        return value.co_names
-    if isinstance(value, ModuleType):
-        return [value.__name__]
-    return [value.__module__] if isinstance(value, FunctionType | type | _CACHED) else []
-
-
-def _is_users_import(name: str) -> bool:
-    return name not in _SCRIPTS and sys.modules.get(name) is not None and is_users(sys.modules[name])
-
-
-def _shared_generator(index: int) -> Any:
-    if index:
-        import_module("numpy.random")
-    return shared_generators()[index]
-
-
-def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
-    return lru_cache(**parameters)(function)
-
-
-def _fill_class(fill: Callable[[type, Any], None], kind: type, state: Any) -> None:
-    """A class that comes home is the script's own, whose methods must go on seeing the script's globals."""
-    if kind not in _own_classes:
-        fill(kind, state)
+    def _reduce_definition(self, value: Any) -> Any:
+        home = sys.modules.get(getattr(value, "__module__", None) or "")
+        meet(home)
+        if is_script(home) and is_at_home(value) and "." not in value.__qualname__:
+            self._definitions.append((value.__module__, value.__qualname__, value))
+        if type(value) is not FunctionType:
+            return super().reducer_override(value)
+        if is_script(sys.modules.get(value.__globals__.get("__name__", ""))):
+            reduced = self._dynamic_function_reduce(value)  # also if it stands in for a library's function
+        else:
+            reduced = super().reducer_override(value)
+        if reduced is not NotImplemented and len(reduced) == 6 and isinstance(reduced[1][0], CodeType):
+            meet_imports_of(value)
+            if {"globals", "eval"} & set(names_in(value.__code__)):
+                reduced[2][1]["__globals__"].update(_found_by_name(value))
+        return reduced
 
 
-def ship(value: object, buffers: list[pickle.PickleBuffer] | None = None) -> bytes:
+def ship(value: object, buffers: Buffers | None = None) -> bytes:
     """If `buffers` is given, it gains the large arrays' memory, which is then not copied into the parcel."""
-    parcel = io.BytesIO()
-    tracer = _Tracer(parcel, buffers)
-    try:
-        tracer.dump(value)
-        tracer.dump(tracer.script_classes)
-    except MapducerError:
-        raise
-    except Exception as error:
-        raise UsageError(
-            f"cannot send {brief(tracer.last)} to the other ranks ({error}). Create it inside the function that uses it"
-        ) from None
-    return parcel.getvalue()
+    hash_seeds.note_shipped(value)
+    return Shipper(io.BytesIO(), buffers).ship(value)
 
 
 def unship(parcel: bytes | bytearray | memoryview, buffers: Iterable[Any] = ()) -> Any:
     """Outside the script's own process, its classes get their names, so that plain pickle can send instances."""
     reader = pickle.Unpickler(io.BytesIO(parcel), buffers=buffers)
     value = reader.load()
-    for kind in reader.load():
-        if kind not in _own_classes and kind.__qualname__.isidentifier():
-            setattr(sys.modules.setdefault(kind.__module__, ModuleType(kind.__module__)), kind.__name__, kind)
+    copies = {}
+    for module, name, definition in reader.load():
+        if not isinstance(definition, type):
+            copies[module, name] = definition
+        elif is_copy(definition):
+            copies[module, name] = definition
+            setattr(sys.modules.setdefault(module, ModuleType(module)), name, definition)
+    if copies:
+        from mapducer.cluster import pools
+
+        pools.admit(copies, ship, unship)
     return value
+
+
+def meet(module: Any) -> None:
+    """Note that the ranks will use a module."""
+    if module is None or getattr(module, "__name__", None) in modules_met or not is_users(module):
+        return
+    if not is_script(module):
+        modules_met.add(module.__name__)
+    elif module.__name__ != "__main__":
+        cloudpickle.register_pickle_by_value(module)
+
+
+def meet_imports_of(function: FunctionType) -> None:
+    computes_names = {"import_module", "__import__"} & set(names_in(function.__code__))
+    for module in users_modules() if computes_names else modules_named_by(function):
+        meet(module)
+
+
+def _in_band(buffers: Buffers, buffer: pickle.PickleBuffer) -> bool:
+    small = memoryview(buffer).nbytes < MIB
+    if not small:
+        buffers.append(buffer)
+    return small
+
+
+def _found_by_name(function: FunctionType) -> Iterator[tuple[str, Any]]:
+    """The globals that a function may look up through `globals()` or `eval`."""
+    words = set(re.findall(r"\w+", " ".join(names_in(function.__code__))))
+    for name, value in list(function.__globals__.items()):
+        if not name.startswith("__") and (name in words or type(value) in (*PLAIN, FunctionType, ModuleType, type)):
+            with suppress(Exception):  # the function may well not need it
+                CodePickler(io.BytesIO()).dump(value)
+                yield name, value
+
+
+def _place_in_a_module(sentinel: object) -> tuple[str, str] | None:
+    for module in users_modules():
+        for name, value in list(vars(module).items()):
+            if value is sentinel and not is_script(module):
+                meet(module)
+                return module.__name__, name
+    return None
+
+
+def _variable(module: str, name: str) -> Any:
+    return vars(import_module(module)).setdefault(name, object())
+
+
+def _shared_generator(index: int) -> Any:
+    if index:
+        import_module("numpy.random")
+    return shared_generators()[index]
 
 
 def load_script(path: str) -> ModuleType:

@@ -4,21 +4,20 @@ The *leader* is the process that checks arguments, lists inputs and publishes: r
 and the calling process otherwise.
 """
 
-import atexit
 import sys
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from mapducer.base import environment, machine
-from mapducer.base.errors import JobInterrupted, MapducerError, UsageError, describe, notice
+from mapducer.base.errors import JobInterrupted, MapducerError, UsageError, describe, flush_output, notice
 from mapducer.cluster import exits, signals
 from mapducer.cluster.kids import Kids
 from mapducer.cluster.local_world import LocalWorld
-from mapducer.cluster.module_state import ship_with_modules
+from mapducer.cluster.module_state import ScriptState
 from mapducer.cluster.shipping import ship, unship
 from mapducer.cluster.world import World
 
@@ -30,6 +29,7 @@ T = TypeVar("T")
 
 # Runs from several threads take turns: they share the ranks, the signal handlers and the tally.
 turn = threading.RLock()
+_in_task = threading.local()
 
 Work = Callable[..., T]  # of a World and, if there are inputs, this rank's
 
@@ -37,6 +37,11 @@ Work = Callable[..., T]  # of a World and, if there are inputs, this rank's
 class Team(ABC):
     launched: int | None = None  # the ranks that a launcher started
     is_collective = False  # every rank runs the script
+
+    @property
+    def runs_own_code(self) -> bool:
+        """Whether each rank may use its own functions. Calls from threads need not meet their like on other ranks."""
+        return self.is_collective and threading.current_thread() is threading.main_thread()
 
     @property
     def lost_its_ranks(self) -> bool:
@@ -106,7 +111,13 @@ class MpiTeam(Team):
         self.launched = world.size
         self.is_collective = True
         self._is_leading = False
-        self._threads = machine.thread_share(len(world.ranks_on_node()))
+        self._state = ScriptState()
+        neighbours, affinities = world.ranks_on_node(), world.allgather(machine.affinity())
+        self._threads = machine.thread_share(len(neighbours), [affinities[rank] for rank in neighbours])
+        if "logging" in sys.modules:
+            from mapducer.cluster import log_settings
+
+            log_settings.append_to_files()
 
     def lead(self, step: Callable[[], T]) -> T:
         if self._is_leading or not self.is_collective:
@@ -132,9 +143,9 @@ class MpiTeam(Team):
         if self.is_collective and not self._is_leading:
             return self.lead(partial(self.run, work, size, inputs))
         # Ranks that run the script themselves have its modules as it set them.
-        order = (ship if self.is_collective else ship_with_modules)((work, size))
+        shipping = nullcontext(ship((work, size))) if self.is_collective else self._state.shipping((work, size))
         shares = [(inputs[rank],) if inputs and rank < size else () for rank in range(self.world.size)]
-        with signals.caught():
+        with shipping as order, signals.caught():
             return self.world.run(partial(self._obey, order, shares))  # type: ignore[no-any-return]
 
     def _obey(self, order: "bytes | _Dismissal | None", shares: list[Any] | None = None) -> Any:
@@ -142,10 +153,14 @@ class MpiTeam(Team):
         if not isinstance(order, bytes):
             return order
         share = self.world.scatter(shares)
-        with environment.extended(self._threads):
-            # Rank 0 works on a copy too, so that its tasks cannot change the driver's variables.
-            work, size = unship(order)
-            return _on_first_ranks(self.world, lambda world: work(world, *share), size)
+        _in_task.now = True
+        try:
+            with environment.extended(self._threads):
+                # Rank 0 works on a copy too, so that its tasks cannot change the driver's variables.
+                work, size = unship(order)
+                return _on_first_ranks(self.world, lambda world: work(world, *share), size)
+        finally:
+            _in_task.now = False
 
     def serve(self) -> Any:
         """Obey rank 0 until it dismisses this rank. Gives what it says then."""
@@ -153,13 +168,20 @@ class MpiTeam(Team):
             while True:
                 with suppress(MapducerError):  # the leader has it too, and decides what happens next
                     if isinstance(answer := self.world.run(partial(self._obey, None)), _Dismissal):
-                        return answer.outcome
-                sys.stdout.flush()
+                        break
+                flush_output()
+            signals.postpone(answer.late_signal)
+        return answer.outcome
 
     def dismiss(self, outcome: object = None) -> None:
+        late = None
         while True:
-            with suppress(JobInterrupted):  # the outcome is settled, and the others must still hear it
-                return self.world.run(partial(self._obey, _Dismissal(outcome)))  # type: ignore[no-any-return]
+            try:
+                self.world.run(partial(self._obey, _Dismissal(outcome, late)))
+                break
+            except JobInterrupted as stop:  # the outcome is settled, and the others must still hear it
+                late = stop.signal
+        signals.postpone(late)
 
     def close(self) -> None:
         if self.is_collective:
@@ -168,6 +190,7 @@ class MpiTeam(Team):
 
 class _Dismissal(NamedTuple):
     outcome: Any
+    late_signal: int | None
 
 
 _driven: MpiTeam | None = None
@@ -223,6 +246,8 @@ def _refusal(message: str) -> UsageError:
 
 def _join(comm: Any) -> Team:
     exits.watch()
+    if comm is None and getattr(_in_task, "now", False):  # a job within a task has only its own rank
+        return LocalTeam(1)
     if _driven:
         return _driven
     comm = _communicator(comm)
@@ -244,12 +269,13 @@ def team_for_call(comm: Any = None) -> Iterator[Team]:
 def team_for_driver() -> Team:
     """The team for a script that only rank 0 runs from here on. On other ranks this never returns."""
     global _driven
-    team = _join(None)
-    if isinstance(team, MpiTeam) and team.is_collective:
-        team.is_collective = False
-        if team.world.rank:
-            team.serve()
-            exits.end_script()
-        _driven = team
-        atexit.register(team.dismiss)
+    with turn:
+        team = _join(None)
+        if isinstance(team, MpiTeam) and team.is_collective:
+            team.is_collective = False
+            if team.world.rank:
+                team.serve()
+                exits.end_script()
+            _driven = team
+            exits.at_exit(team.dismiss)
     return team
