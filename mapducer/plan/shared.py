@@ -161,6 +161,9 @@ class Accumulator(Generic[T]):
 
     def add(self, term: T) -> None:
         """Add `term` to the total."""
+        self._add(term)  # so that `foreach(total.add)`, which is shipped as this function, reaches the task's copy
+
+    def _add(self, term: T) -> None:
         self.value = self.accum_param.addInPlace(self.value, term)
 
     def __iadd__(self, term: T) -> "Accumulator[T]":
@@ -191,6 +194,8 @@ class _TaskAccumulator:
         totals = tally.current().accumulated
         total = totals[self._id][0] if self._id in totals else copy.deepcopy(self._zero)
         totals[self._id] = self._param.addInPlace(total, term), self._param.addInPlace
+
+    _add = add
 
     def __iadd__(self, term: Any) -> "_TaskAccumulator":
         self.add(term)

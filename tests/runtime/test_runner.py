@@ -163,3 +163,9 @@ def test_a_million_files_stay_within_the_budget(mpich):
     assert output() == [line + "000" for line in expected(words, add, "seed")]
     assert report.files_in == 1_000_000
     assert max(rank.peak_memory for rank in report.per_rank) < PROMISE
+
+
+def test_an_accumulators_method_is_a_function_like_any_other(sc):
+    total = sc.accumulator(0)
+    sc.range(10).foreach(total.add)
+    assert total.value == 45

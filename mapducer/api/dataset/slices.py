@@ -1,11 +1,11 @@
 """The driver's own data as an input."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
 from mapducer.plan.code import Sealed
+from mapducer.plan.identity import content_digest
 from mapducer.plan.interfaces import Reader, Task
 from mapducer.storage.pairs import RUN_ROWS
 
@@ -24,7 +24,7 @@ class Slice(NamedTuple):
 
     @property
     def identity(self) -> object:
-        return hashlib.blake2b(self.records.parcel).digest()
+        return content_digest(self.records)
 
 
 class SliceReader(Reader):
