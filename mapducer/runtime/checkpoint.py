@@ -34,16 +34,15 @@ _IN_USE = "in-use-"
 
 
 class Checkpoint:
-    def __init__(self, parent: str, job_name: str, ranks: int, trusting: bool) -> None:
-        """Find this job's checkpoint, or start one that is laid out for `ranks`."""
-        name = hashlib.sha256(os.fsencode(job_name)).hexdigest()[:16]
-        self.home = os.path.join(parent, f"mapducer-checkpoint-{os.geteuid()}-{name}")
+    def __init__(self, parent: str, job_name: str, ranks: int, trusting: bool, relaid: bool = False) -> None:
+        """Find this job's checkpoint, or start one that is laid out for `ranks`. `relaid` insists on that layout."""
+        self.home = home_of(parent, job_name)
         self._folder = os.path.join(self.home, str(FORMAT))
         self._trusting, self._checker = trusting, Checker(trusting)
-        _make_private(parent, self.home)
+        make_private(parent, self.home)
         os.makedirs(self._folder, exist_ok=True)
         self._lease = leases.Lease(self.home, _IN_USE)
-        self.ranks = self._layout_ranks(ranks)
+        self.ranks = self._layout_ranks(ranks, relaid)
         self._notes: dict[tuple[str, str], tuple[str, int]] = {}  # by kind and name: a file, and a place in it
         self._stages: defaultdict[str, list[Identity]] = defaultdict(list)  # of earlier runs, by place and by name
         for name in sorted(name for name in os.listdir(self._folder) if name.endswith(".notes")):
@@ -53,10 +52,11 @@ class Checkpoint:
         self._spare: deque[list[str]] = deque()
         self._told: set[str] = set()
 
-    def _layout_ranks(self, ranks: int) -> int:
+    def _layout_ranks(self, ranks: int, relaid: bool) -> int:
         path = os.path.join(self._folder, "manifest.json")
         with suppress(FileNotFoundError, ValueError), open(path, "rb") as file:
-            return int(json.load(file)["ranks"])
+            if (earlier := int(json.load(file)["ranks"])) == ranks or not relaid:
+                return earlier
         with open(path, "w", encoding="ascii") as manifest:
             json.dump({"ranks": ranks}, manifest)
         return ranks
@@ -176,7 +176,12 @@ class Checkpoint:
                 shutil.rmtree(entry.path, ignore_errors=True)
 
 
-def _make_private(parent: str, home: str) -> None:
+def home_of(parent: str, job_name: str) -> str:
+    name = hashlib.sha256(os.fsencode(job_name)).hexdigest()[:16]
+    return os.path.join(parent, f"mapducer-checkpoint-{os.geteuid()}-{name}")
+
+
+def make_private(parent: str, home: str) -> None:
     try:
         os.makedirs(parent, exist_ok=True)
         with suppress(FileExistsError):

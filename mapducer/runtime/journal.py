@@ -79,18 +79,22 @@ def seals_in(folder: str) -> list[Seal]:
     return found
 
 
-def replay(seal: Seal, tick: Callable[[], None]) -> Generator["Pairs", None, Any]:
-    """Yields the task's output, and returns what was sealed with it."""
+def pairs_in(block: bytes) -> "Pairs":
     import pyarrow as pa
 
     from mapducer.storage.pairs import Pairs
 
+    return Pairs(*pa.ipc.open_stream(block).read_next_batch().columns)
+
+
+def replay(seal: Seal, tick: Callable[[], None]) -> Generator["Pairs", None, Any]:
+    """Yields the task's output, and returns what was sealed with it."""
     with suppress(FileNotFoundError), open(seal.log, "rb") as log:
         log.seek(seal.start)
         for kind, payload in frames(log):
             if kind == _END:
                 return pickle.loads(payload)
-            yield Pairs(*pa.ipc.open_stream(payload).read_next_batch().columns)
+            yield pairs_in(payload)
             tick()
     raise Damaged(seal)
 

@@ -19,6 +19,7 @@ from mapducer.plan.nodes import Node, Plan, Stored
 from mapducer.runtime import journal, observed
 from mapducer.runtime.checkpoint import Checkpoint
 from mapducer.runtime.executor import Result
+from mapducer.runtime.migration import OldCheckpoint
 from mapducer.runtime.report import Report
 from mapducer.runtime.settings import Settings
 from mapducer.runtime.stages import Stage
@@ -39,11 +40,25 @@ class Resume:
         self._journaled: dict[str, Identity] = {}
         self._facts: set[Any] = set()
         self._result_key: str | None = None
+        self._old: OldCheckpoint | None = None
+        self._migrating: OldCheckpoint | None = None
+        self._at_good_end: list[Callable[[], None]] = []
         if settings.checkpoint:
-            ending.watch()
             attached = sink.published_note(None) if sink and not sink.overwrite else None
             ranks = attached.get("layout", size) if attached else size
-            self._checkpoint = Checkpoint(settings.checkpoint, name, ranks, settings.trust_checkpoint)
+            self._old = OldCheckpoint.find(settings.checkpoint, name) if sink else None
+            if self._old and settings.trust_checkpoint:
+                self._migrating, ranks = self._old, self._old.ranks
+            elif self._old:
+                notice(
+                    f"the checkpoint in {settings.checkpoint} is from version 0.1.0, which could miss a change, so the "
+                    "job starts afresh. If nothing has changed, use trust_checkpoint=True (--trust-checkpoint)"
+                )
+            self._checkpoint = Checkpoint(
+                settings.checkpoint, name, ranks, settings.trust_checkpoint, bool(self._migrating)
+            )
+            # At exit, handlers run last first. So this follows the one that stops a Context.
+            exits.on_success(partial(_call_all, self._at_good_end))
             self.ranks = self._checkpoint.ranks
             depends = {f"the dependency {path}": digest(tree_state(path)) for path in settings.depends}
             self._identities = Identities(depends, _hash_seed(size))
@@ -57,6 +72,8 @@ class Resume:
             self._checkpoint.tell(change)
 
     def remember(self, name: str, make: Callable[[], T]) -> T:
+        if self._migrating and name in self._migrating.choices:
+            return self._migrating.choices[name]  # type: ignore[return-value]
         return self._checkpoint.remember("layout", Key(name, name), make) if self._checkpoint else make()
 
     # Stages
@@ -69,6 +86,8 @@ class Resume:
             if stage.computes:
                 stage.folder, stage.seals = checkpoint.begin(identity), partial(checkpoint.seals, identity)
                 self._journaled[identity.key.exact] = identity
+                if self._migrating:
+                    self._migrating.migrate(stage)
         elif isinstance(stage.output, Stored) and stage.output.folder:
             stage.folder = os.path.join(stage.output.folder, str(stage.output.id))
             os.makedirs(stage.folder, exist_ok=True)
@@ -202,7 +221,14 @@ class Resume:
                 # Notes stay until the script has ended well, so that a rerun passes quickly over this part of it.
                 if self._is_single or not _is_failing():
                     checkpoint.remove(keep_notes=self._settings.supervised or not self._is_single)
-                exits.on_success(checkpoint.remove)
+                self._at_good_end.append(checkpoint.remove)
+                if self._old:
+                    self._old.remove()
+
+
+def _call_all(callbacks: list[Callable[[], None]]) -> None:
+    for callback in callbacks:
+        callback()
 
 
 def _hash_seed(size: int) -> object:

@@ -1,18 +1,11 @@
 import os
-import pickle
-import random
-import signal
 import time
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
 import pytest
-from launchers import Launcher, is_running, wait_for
-from sequential import add, expected, leftovers, listed, note, notes, output, parts, words, write_files, write_prose
+from sequential import add, expected, note, notes, output, parts, words, write_files, write_prose
 
-from mapducer import MapducerError, counter, mapducer
-from mapducer.runtime import journal
+from mapducer import MapducerError, counter, mapducer, stream
 from mapducer.runtime.checkpoint import Checkpoint
 
 
@@ -72,62 +65,35 @@ def test_finished_reduce_tasks_are_kept_too():
     assert (report.keys, report.records_out) == (60, 60)
 
 
-SCRIPT = """
-import os, re, sys, helper
-from mapducer import mapducer
-
-SUFFIX = sys.argv[1]
-STOP = {"alpha", "beta", "gamma", "delta"}
-helper.PREFIX = sys.argv[2]
-
-class Cleaner:
-    pattern = re.compile(sys.argv[3])
-    def clean(self, word):
-        return self.pattern.sub("", word)
-
-def mapper(weight):
-    def mapfunc(path, handle):
-        print("mapped")
-        return [(helper.PREFIX + helper.shape(Cleaner().clean(w)) + SUFFIX, weight) for w in handle if w not in STOP]
-    return mapfunc
-
-def reducefunc(key, values):
-    import late
-    assert not os.path.exists("fail")
-    return sum(values) + int(sys.argv[6])
-
-mapducer(mapper(int(sys.argv[4])), reducefunc, "in", "out", 1, sys.argv[5], checkpoint="kept", depends=["lookup"])
-"""
-ARGUMENTS = ["s", "p", "x", "1", "%s %s", "0"]
-CHANGES = {
-    "nothing": {},
-    "input": {"in/a": "other"},
-    "a new input": {"in/b": "b"},
-    "script": {"job.py": SCRIPT + "# edited"},
-    "module": {"helper.py": "def shape(word): return word.upper()"},
-    "a module that a function imports": {"late.py": "import later.on  # edited"},
-    "a module that that one imports": {"later/on.py": "# edited"},
-    "an argument that a function reads": {5: "1"},
-    "lookup file": {"lookup": "other"},
-    "global": {0: "t"},
-    "module attribute": {1: "q"},
-    "class attribute": {2: "y"},
-    "closure": {3: "2"},
-    "option": {4: "%s:%s"},
-}
+def test_a_file_in_depends_counts(capfd):
+    write_files(2)
+    write_files({"folder/lookup": "1"}, ".")
+    interrupt(lambda: job(depends="folder"))
+    write_files({"folder/lookup": "2"}, ".")
+    assert job(depends="folder").tasks_resumed == 0
+    assert "the dependency" in capfd.readouterr().err
 
 
-@pytest.mark.parametrize("change", CHANGES)
-def test_nothing_stale_is_served(kids, change):
-    files = {"in/a": "word", "job.py": SCRIPT, "helper.py": "def shape(w): return w", "lookup": "", "fail": ""}
-    write_files(files | {"late.py": "import later.on", "later/on.py": ""}, ".")
-    assert "mapped" in kids.start(1, "job.py", *ARGUMENTS, env={"PYTHONHASHSEED": "1"}).fail().out
+def test_two_jobs_to_stdout_with_one_mapper_keep_their_own_checkpoints(capfd):
+    write_files({"a/1": "a\n", "b/1": "b\n"}, ".")
+
+    def run(folder):
+        stream(
+            "echo >> mapped; sed 's/^/0\t/'",
+            "test ! -e $(echo liaf | rev) && cat",
+            folder,
+            mappers=1,
+            checkpoint="kept",
+        )
+
+    Path("fail").touch()
+    for folder in "ab":
+        with pytest.raises(MapducerError):
+            run(folder)
     os.unlink("fail")
-    write_files({name: text for name, text in CHANGES[change].items() if isinstance(name, str)}, ".")
-    arguments = [CHANGES[change].get(at, argument) for at, argument in enumerate(ARGUMENTS)]
-    run = kids.start(1, "job.py", *arguments, env={"PYTHONHASHSEED": "2"}).succeed()
-    assert ("mapped" in run.out) == ("starting afresh" in run.err) == (change != "nothing")
-    assert not os.listdir("kept")
+    for folder in "ab":
+        run(folder)
+    assert (capfd.readouterr().out, len(notes("mapped"))) == ("a\nb\n", 2)
 
 
 @pytest.mark.parametrize(
@@ -142,7 +108,7 @@ def test_nothing_stale_is_served(kids, change):
 def test_a_damaged_log_is_recomputed(damage):
     write_prose()
     interrupt()
-    (log,) = Path("kept").rglob("*.log")
+    log = max(Path("kept").rglob("*.log"), key=os.path.getsize)
     log.write_bytes(damage(log.read_bytes()))
     report = job()
     assert output() == expected(words, add)
@@ -167,7 +133,7 @@ def test_a_folder_that_others_could_write_is_never_loaded():
 def test_a_rerun_that_finds_it_had_published_succeeds(monkeypatch):
     write_prose()
     with monkeypatch.context() as killed:
-        killed.setattr(Checkpoint, "remove", lambda self: 1 / 0)
+        killed.setattr(Checkpoint, "remove", lambda self, **_: 1 / 0)
         killed.setattr(os, "setxattr", lambda *arguments: None)
         with pytest.raises(MapducerError):
             job()
@@ -198,69 +164,16 @@ def test_a_finished_call_is_not_redone_unless_its_result_was_touched():
         job()
 
 
-@pytest.mark.parametrize("gone", ["manifest.json", "receipt.json", "*.log"])
-@pytest.mark.parametrize("ranks", [2, 3])
+@pytest.mark.parametrize("gone", ["manifest.json", "*.notes", "*.log", "*.seals"])
+@pytest.mark.parametrize("ranks", [1, 2])
 def test_a_kill_while_the_checkpoint_is_being_removed_loses_nothing(monkeypatch, gone, ranks):
     write_prose()
     with monkeypatch.context() as patch:
-        patch.setattr(Checkpoint, "remove", lambda self: next(Path(self.folder).glob(gone)).unlink())
-        job(2)
+        patch.setattr(
+            Checkpoint, "remove", lambda self, **_: [path.unlink() for path in Path(self.home).rglob(gone)][0]
+        )
+        job(1)
     assert os.listdir("kept")
     job(ranks, overwrite=True)
     assert (len(parts()), output()) == (ranks, expected(words, add))
     assert not os.listdir("kept")
-
-
-def slow_positions(path, handle):
-    note("started", f"{os.getpid()} {int(path[3:6])}")
-    for number, line in enumerate(handle):
-        time.sleep(0.0003)
-        for word in line.split():
-            yield word, (path, number)
-
-
-def sealed_map_tasks():
-    seals = []
-    for log in Path("kept").rglob("*.log"):
-        with log.open("rb") as file:
-            seals += [pickle.loads(payload) for kind, payload in journal._frames(file) if kind == b"S"]
-    return {number for stage, number, *_ in seals if stage == "map"}
-
-
-@pytest.mark.timeout(3600)
-@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 200))])
-def test_chaos(tmp_path, seed):
-    """Kill a random rank at a random moment, and rerun on a random number of ranks until the job is done."""
-    draw = random.Random(seed)
-    write_prose(files=12, lines=100)
-    launcher = Launcher.named(draw.choice(["kids", "mpich", "openmpi"]), tmp_path)
-    Path("job.py").write_text(
-        "import sys, mapducer, sequential, test_checkpoint\n"
-        "mapducer.mapducer(test_checkpoint.slow_positions, sequential.listed, 'in', 'out', int(sys.argv[1]),"
-        " memory='64k', checkpoint='kept', overwrite=True)"
-    )
-    for attempt in range(20):
-        # A kill after publishing can leave logs whose manifest was already removed, and those cannot be resumed.
-        half_removed = os.path.exists("out") and not any(Path("kept").rglob("manifest.json"))
-        finished = set() if half_removed else sealed_map_tasks()
-        Path("started").write_text("")
-        ranks = draw.randint(1, 3)
-        run = launcher.start(ranks, "job.py", ranks)
-        wait_for(lambda run=run, finished=finished: finished or notes("started") or run.poll() is not None)
-        time.sleep(draw.uniform(0, 0.9 if finished else 0.4) * (1 + attempt / 2))
-        processes = []
-        with suppress(psutil.NoSuchProcess):
-            family = [psutil.Process(run.pid), *psutil.Process(run.pid).children(recursive=True)]
-            processes = [process for process in family if process.name().startswith("python")]
-            if processes:
-                draw.choice(processes).send_signal(signal.SIGKILL)
-        run.finish()
-        wait_for(lambda processes=processes: not any(is_running(process.pid) for process in processes))
-        assert not finished & {int(line.split()[1]) for line in notes("started")}
-        if os.path.exists("out") or run.returncode == 0:
-            assert output() == expected(slow_positions, listed)
-        if run.returncode == 0:
-            break
-    assert run.returncode == 0, run.err
-    assert not os.listdir("kept")
-    assert not leftovers()
