@@ -203,7 +203,7 @@ class _Reach:
         # Two lambdas have one name, so the digest also says which of them is meant.
         targets = [self._label(target) for target in entry.leads_to]
         namesakes = sorted(set(targets)) != sorted(set(map(_name, entry.leads_to)))
-        self._digests[label] = _entry((entry.digest, targets if namesakes else None)).digest
+        self._digests[label] = _entry((entry.digest, targets)).digest if namesakes else entry.digest
 
     def _label(self, value: Any) -> str:
         key = (id(value.__self__), id(value.__func__)) if isinstance(value, MethodType) else id(value)

@@ -36,6 +36,12 @@ class Identity(NamedTuple):
     place: str  # the same for the stage that stood here in an earlier run, whatever has changed
     parts: dict[str, str]  # a digest of each thing that counts, under a name for messages
 
+    def change_since(self, earlier: "Identity") -> str:
+        """Names what differs. A part that only one of them has mostly follows from a change to one that both have."""
+        now, before = self.parts, earlier.parts
+        labels = [*(label for label in now if label in before), *now, *before]
+        return next((label for label in labels if now.get(label) != before.get(label)), "the input")
+
 
 def code_parts(holders: Iterable[object], hash_seed: object, variables: Variables | None = None) -> dict[str, str]:
     """A digest of each thing that decides what these functions do."""
@@ -66,7 +72,9 @@ class Identities:
         self._surroundings = surroundings | {"Python's version": digest(sys.version_info[:2])}
         self._finished: Counter[str] = Counter()
 
-    def of(self, node: Node, output: Iterable[object], upstream: Callable[[Node], Key | None]) -> Identity | None:
+    def of(
+        self, phase: str, node: Node, output: Iterable[object], upstream: Callable[[Node], Key | None]
+    ) -> Identity | None:
         """The stage that reads `node`, and passes it through the functions in `output`. None if it has no name."""
         nodes = list(lineage([node], is_stored))
         earlier = [upstream(node) for node in nodes if is_stored(node)]
@@ -75,11 +83,15 @@ class Identities:
         places = {node.id: place for place, node in enumerate(nodes)}
         running = [node for node in nodes if not is_stored(node)]
         shape = [(type(node).__name__, [places[parent.id] for parent in node.parents]) for node in running]
-        options = {"the options": digest([node.options for node in nodes]), **self._surroundings}
+        options = {"an option": digest([node.options for node in nodes]), **self._surroundings}
         self._variables = {}
         code = code_parts([*(node.code for node in running), *output], self._hash_seed, self._variables)
         exact, trusting = ([key[at] for key in filter(None, earlier)] for at in range(2))
-        names = [digest(shape, options, sorted(code.items()), exact), digest(shape, options, trusting), digest(shape)]
+        names = [
+            digest(shape, options, sorted(code.items()), exact),
+            digest(phase, shape, options, trusting),
+            digest(phase, shape),
+        ]
         exact_name, trusting_name, place = (f"{name}-{self._finished[name]}" for name in names)
         return Identity(Key(exact_name, trusting_name), place, options | code)
 

@@ -14,6 +14,7 @@ import stat
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Any, BinaryIO, TypeVar
 
 from mapducer.base import leases
@@ -50,7 +51,7 @@ class Checkpoint:
         self._log: BinaryIO | None = None
         self._syncer = journal.Syncer()
         self._spare: deque[list[str]] = deque()
-        self._told: set[str] = set()
+        self._has_told = False
 
     def _layout_ranks(self, ranks: int, relaid: bool) -> int:
         path = os.path.join(self._folder, "manifest.json")
@@ -105,41 +106,34 @@ class Checkpoint:
             self.write(kind, key, value := make(), durable=True)
         return value  # type: ignore[no-any-return]
 
-    def begin(self, identity: Identity) -> str:
-        """The folder for a stage's journals. If other code stood in its place in an earlier run, that is said."""
+    def begin(self, identity: Identity) -> tuple[str, Callable[[], list[Seal]]]:
+        """The folder for a stage's journals, and a function that lists its finished tasks.
+
+        What those tasks read is checked now. Their data may be needed much later, when the script has moved on.
+        """
         folders = self._folders(identity)
         earlier = self._stages.get(identity.place, [])
         if earlier and len(folders) == 1 and not any(other.key.exact == identity.key.exact for other in earlier):
-            before, now = earlier[-1].parts, identity.parts
-            # What both have comes first: a label that only one has follows from such a change.
-            labels = [*(label for label in now if label in before), *now, *before]
-            if changed := [label for label in labels if now.get(label) != before.get(label)]:
-                self.tell(changed[0])
+            self.tell(identity.change_since(earlier[-1]))
         if ("began", identity.key.exact) not in self._notes:
             self.write("began", identity.key, (tuple(identity.key), identity.place, identity.parts))
         os.makedirs(folders[0], exist_ok=True)
-        return folders[0]
+        return folders[0], partial(_seals, folders, self._stale(_seals(folders, set())))
 
     def _folders(self, identity: Identity) -> list[str]:
         trusted = self._stages.get(identity.key.trusting, []) if self._trusting else []
         names = dict.fromkeys(other.key.exact for other in [identity, *reversed(trusted)])
         return [os.path.join(self._folder, name) for name in names]
 
-    def seals(self, identity: Identity) -> list[Seal]:
-        """The stage's finished tasks, apart from those that read something which has changed since."""
-        seals = [seal for folder in self._folders(identity) for seal in journal.seals_in(folder)]
+    def _stale(self, seals: list[Seal]) -> set[tuple[str, int]]:
+        """The places of those tasks that read something which has changed since."""
         changes = self._checker.changes([seal.facts for seal in seals])
-        good = [seal for seal, change in zip(seals, changes) if not change]
-        replaced = {seal.key for seal in good}
+        stale = [(seal, change) for seal, change in zip(seals, changes) if change]
+        redone = {seal.key for seal, change in zip(seals, changes) if not change}
         # A task may have been sealed in several runs. The latest seal is the one that the last change broke.
-        lost = [
-            (os.path.getmtime(seal.log), change)
-            for seal, change in zip(seals, changes)
-            if change and seal.key not in replaced
-        ]
-        if lost:
+        if lost := [(os.path.getmtime(seal.log), change) for seal, change in stale if seal.key not in redone]:
             self.tell(max(lost)[1])
-        return good
+        return {(seal.log, seal.start) for seal, _ in stale}
 
     def holds(self, facts: Iterable[Any]) -> bool:
         (change,) = self._checker.changes([facts])
@@ -148,8 +142,9 @@ class Checkpoint:
         return not change
 
     def tell(self, change: str) -> None:
-        if change not in self._told:
-            self._told.add(change)
+        """Only the first change is named, as later ones mostly follow from it."""
+        if not self._has_told:
+            self._has_told = True
             notice(f"{change} has changed since the checkpoint was made, so the work that depends on it is redone")
 
     def retire(self, identity: Identity) -> None:
@@ -174,6 +169,10 @@ class Checkpoint:
         with suppress(FileNotFoundError), os.scandir(self._folder) as entries:
             for entry in filter(os.DirEntry.is_dir, entries):
                 shutil.rmtree(entry.path, ignore_errors=True)
+
+
+def _seals(folders: list[str], stale: set[tuple[str, int]]) -> list[Seal]:
+    return [seal for folder in folders for seal in journal.seals_in(folder) if (seal.log, seal.start) not in stale]
 
 
 def home_of(parent: str, job_name: str) -> str:

@@ -81,10 +81,11 @@ class Resume:
     def identify(self, stage: Stage, upstream: Callable[[Node], Key | None]) -> None:
         """Give the stage its identity and its journals, if it can have them."""
         checkpoint = self._checkpoint
-        if checkpoint and (identity := self._identities.of(stage.node, stage.code, upstream)) and stage.find_keys():
+        identity = self._identities.of(stage.phase, stage.node, stage.code, upstream) if checkpoint else None
+        if checkpoint and identity and stage.find_keys():
             stage.identity = identity
             if stage.computes:
-                stage.folder, stage.seals = checkpoint.begin(identity), partial(checkpoint.seals, identity)
+                stage.folder, stage.seals = checkpoint.begin(identity)
                 self._journaled[identity.key.exact] = identity
                 if self._migrating:
                     self._migrating.migrate(stage)
@@ -176,7 +177,7 @@ class Resume:
     def name_of_save(self, stage: Stage, upstream: Callable[[Node], Key | None]) -> Key | None:
         if not self._checkpoint or self._is_single:
             return None
-        identity = self._identities.of(stage.node, [], upstream)
+        identity = self._identities.of(stage.phase, stage.node, [], upstream)
         if not identity:
             return None
         self._identities.finished(identity)

@@ -110,9 +110,9 @@ def test_a_damaged_log_is_recomputed(damage):
     interrupt()
     log = max(Path("kept").rglob("*.log"), key=os.path.getsize)
     log.write_bytes(damage(log.read_bytes()))
-    report = job()
+    assert job().counters == {"files": 6}
     assert output() == expected(words, add)
-    assert 0 < len(notes("mapped")) == 6 - report.tasks_resumed
+    assert notes("mapped")
 
 
 def test_a_folder_that_others_could_write_is_never_loaded():
@@ -169,9 +169,7 @@ def test_a_finished_call_is_not_redone_unless_its_result_was_touched():
 def test_a_kill_while_the_checkpoint_is_being_removed_loses_nothing(monkeypatch, gone, ranks):
     write_prose()
     with monkeypatch.context() as patch:
-        patch.setattr(
-            Checkpoint, "remove", lambda self, **_: [path.unlink() for path in Path(self.home).rglob(gone)][0]
-        )
+        patch.setattr(Checkpoint, "remove", lambda self, **_: next(Path(self.home).rglob(gone)).unlink())
         job(1)
     assert os.listdir("kept")
     job(ranks, overwrite=True)

@@ -102,6 +102,10 @@ def test_good_work_survives_an_edit(kids, door):
     write_files({"0": "y\n"})
     mapped, named = job.run()
     assert (mapped, len(named)) == ("y", 1)
+    if door != "streaming":  # there, a new file shifts every mapper's stretch of the input
+        write_files({"1": "z\n"})
+        assert job.run() == ("z", ["the input in/1"])
+        os.unlink("in/1")
     job.edit("sum(values) + 0", "sum(values) + 10")
     assert job.finish()[0] == ""
     assert output() == ["c 11", "x 11", "y 11"]

@@ -111,6 +111,20 @@ def test_a_file_that_the_driver_rewrites_for_each_round_loses_nothing():
     assert len(notes("ran")) == 3
 
 
+def test_cached_data_comes_back_although_the_driver_has_since_changed_what_it_read():
+    def script():
+        with Context(1, checkpoint="kept") as sc:
+            Path("factor").write_text("2")
+            scaled = sc.range(3).map(lambda number: noted(number) * int(Path("factor").read_text())).cache()
+            scaled.count()
+            Path("factor").write_text("5")
+            stop_if_told()
+            return scaled.collect()
+
+    stopped(script)
+    assert (script(), notes("ran")) == ([0, 2, 4], [])
+
+
 def test_what_the_driver_hands_over_counts():
     def script(numbers, factor, offset):
         with Context(1, checkpoint="kept") as sc:
