@@ -115,8 +115,10 @@ class JsonRecords(Formatted):
 
     def _records(self, column: "Column") -> list[Any]:
         from mapducer.io import rows
+        from mapducer.io.formats.json_lines import Checked, is_json
 
-        return rows.pairs_as_rows(column, self._format.key)
+        records = rows.pairs_as_rows(column, self._format.key)
+        return Checked(records) if is_json(column) else records
 
 
 class Table(Formatted):

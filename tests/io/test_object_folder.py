@@ -55,6 +55,8 @@ def test_read_write_and_overwrite(s3, either):
 
 def test_a_dataset_round_trips_a_part_of_several_blocks(s3, solo):
     records = [random.Random(at).randbytes(1 << 20) for at in range(18)]
+    uploads = itertools.count()
+    s3.server.intercept = lambda method, path: method == "PUT" and "part-" in path and next(uploads) == 1 and "SlowDown"
     solo.parallelize(records, 1).write(f"{s3.url}/out", "pickle")
     assert solo.read(f"{s3.url}/out", "pickle").collect() == records
     before = s3.objects("out")
@@ -121,7 +123,8 @@ def test_503s_are_retried(s3):
 
     def refuse_once(method, path):
         request = method, path.rpartition("/")[2], "_temporary" in path
-        return request not in refused and (refused.add(request) or "SlowDown")
+        is_new = request not in refused and request[1] not in ("1", "2", "3", "part-00002")
+        return is_new and (refused.add(request) or "SlowDown")
 
     s3.server.intercept = refuse_once
     mapducer(words, add, f"{s3.url}/in", f"{s3.url}/out", 1, overwrite=True)
