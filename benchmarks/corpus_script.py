@@ -23,7 +23,7 @@ def with_mapducer(folder, output):
             if is_prose(document["text"]):
                 yield digest(document["text"]), document
 
-    mapducer(mapfunc, lambda _, copies: copies[0], folder, output, inputformat="jsonl", outputformat=Parquet(key=None))
+    mapducer(mapfunc, "first", folder, output, inputformat="jsonl", outputformat=Parquet(key=None))
 
 
 def with_dataset(folder, output):
@@ -31,8 +31,8 @@ def with_dataset(folder, output):
 
     with Context() as sc:
         prose = sc.read(folder, "jsonl").filter(lambda document: is_prose(document["text"]))
-        copies = prose.keyBy(lambda document: digest(document["text"])).groupByKey()
-        copies.map(lambda group: group[1][0]).write(output, "parquet")
+        copies = prose.keyBy(lambda document: digest(document["text"]))
+        copies.reduceByKey("first").values().write(output, "parquet")
 
 
 def with_plain(folder, output):

@@ -1,6 +1,6 @@
 """One-process scripts that do what the jobs do: `job_peers.py JOB INPUT OUTPUT`.
 
-Each is what one would write with the standard library. `dedup` uses the job's own MinHash, which needs numpy.
+Each is what one would write with the standard library. `dedup` needs numpy, and the job's hash functions.
 """
 
 import json
@@ -8,6 +8,7 @@ import os
 import re
 import sys
 import unicodedata
+import zlib
 from collections import Counter, defaultdict
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -84,17 +85,32 @@ def sessions(paths):
 
 def dedup(paths):
     import dedup as job
+    import numpy as np
+
+    factors = job.MULTIPLIERS.astype(np.uint32)[:, None]
+
+    def signature(text):
+        words = job.spaced(text).split()
+        words = np.array([zlib.crc32(word) for word in words] + [0] * (5 - len(words)), np.uint64)
+        shingles = sum(words[at : len(words) - 4 + at] * job.MULTIPLIERS[at] for at in range(5)) >> 32
+        return (factors * shingles.astype(np.uint32)).min(axis=1)
 
     lines = [line for path in paths for line in Path(path).read_text("utf-8").split("\n")[:-1]]
     firsts = {}
     for place, line in enumerate(lines):
-        firsts.setdefault(job.text_of(line, "text"), place)
+        firsts.setdefault(json.loads(line)["text"], place)
     buckets = defaultdict(list)
     for text, place in firsts.items():
-        for band, value in job.bands(place, text, job.band_width(0.8)):
-            buckets[band].append(value)
+        hashes = signature(text)
+        packed = hashes.tobytes()
+        for at in range(0, len(packed), 16):
+            buckets[at, packed[at : at + 16]].append((place, hashes))
     dropped = {place for bucket in buckets.values() if len(bucket) > 1 for place in job.repeats(bucket, 0.8)}
     return (lines[place] for place in firsts.values() if place not in dropped)
+
+
+def terasort(paths):
+    return sorted(line for path in paths for line in Path(path).read_text("utf-8").splitlines())
 
 
 if __name__ == "__main__":

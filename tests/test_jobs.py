@@ -178,6 +178,49 @@ def test_dedup(either, near):
     assert "see --field" in job(either, "dedup", "in", "other", "--field", "body").fail().err
 
 
+def write_corpus():
+    """Gives the documents that are long enough, the first of each text."""
+    draw = random.Random(4)
+    texts = [" ".join(f"w{draw.randrange(9999)}" for _ in range(60)) for _ in range(90)]
+    documents = [{"id": at, "text": text} for at, text in enumerate([*texts, *texts[::3], "short", "menu\n" * 99])]
+    lines = [json.dumps(document) + "\n" for document in documents]
+    write_files({f"{at}.jsonl.gz": gzip.compress("".join(lines[at * 31 : at * 31 + 31]).encode()) for at in range(4)})
+    return documents[:90]
+
+
+def test_dedup_reads_and_writes_formats(solo):
+    firsts = write_corpus()
+    run_here("dedup", "in", "table", "--outputformat", "parquet")
+    run_here("dedup", "table", "table", "out", "--inputformat", "parquet", "--outputformat", "jsonl.zst", "--near", 0.8)
+    assert solo.read("out/*.jsonl.zst", "jsonl").collect()[:-2] == firsts
+
+
+def test_dedup_resumes():
+    write_corpus()
+    run_here("dedup", "in", "whole", "--near", 0.8)
+    write_files({"notes": "in the way"}, "out")
+    arguments = "dedup", "in", "out", "--near", 0.8, "--checkpoint", "kept", "--report", "report.json"
+    with pytest.raises(MapducerError, match="not one of our parts"):
+        run_here(*arguments)
+    os.remove("out/notes")
+    run_here(*arguments)
+    report = json.loads(Path("report.json").read_text())
+    assert report["tasks_resumed"] > report["tasks"] / 2
+    assert parts() == parts("whole")
+
+
+def test_corpus(mpich, solo, capsys):
+    firsts = write_corpus()
+    run_here("corpus", "in", "alone", "--shards", 4)
+    assert capsys.readouterr().out == "wrote 90 documents; 1 mostly repeated lines; 1 too short\n"
+    job(mpich, "corpus", "in", "out", "--shards", 4).succeed()
+    run_here("corpus", "in", "other", "--shards", 4, "--seed", 1)
+    assert list(parts()) == [f"part-0000{at}.parquet" for at in range(4)]
+    alone, launched, other = (solo.read(folder, "parquet").collect() for folder in ("alone", "out", "other"))
+    assert alone == launched != other != firsts
+    assert sorted(alone, key=lambda row: row["id"]) == sorted(other, key=lambda row: row["id"]) == firsts
+
+
 def test_terasort(either):
     job(either, "terasort", "generate", 25_000, "in").succeed()
     job(either, "terasort", "sort", "in", "out", "--memory", "1m").succeed()

@@ -64,6 +64,13 @@ def test_pairs_are_spread_alike_in_both_doors(solo, pair, row):
         assert [list(json.loads(line).items()) for line in output()] == [list(row.items())]
 
 
+def test_first_keeps_each_keys_first_value(solo):
+    pairs = [(at % 7 or 0.0, {"at": at}) for at in range(30_000)]
+    run(pairs, "pickle", "first", memory="256k", sort=True)
+    assert solo.read("out", "pickle").collect() == pairs[:7]
+    assert sorted(solo.parallelize(pairs, 5).reduceByKey("first").collect()) == pairs[:7]
+
+
 def test_the_key_is_renamed_or_left_out():
     run([("a", {"key": 1})], Csv(key="id"))
     assert parts() == {"part-00000.csv": b"id,key\na,1\n"}

@@ -59,7 +59,7 @@ def mapducer(
     Args:
         mapfunc: `mapfunc(path, handle)` yields pairs or Batches. With `inputformat`, it gets records for a handle.
         reducefunc: `reducefunc(key, values)` gets a key's values in input order, and returns a result or yields any
-            number. It may also be "sum", "count", "min", "max" or "mean", or None to write the pairs as they are.
+            number. It may also be "sum", "count", "min", "max", "mean" or "first", or None to write the pairs.
         inputdir: a folder, a file, a glob or a URL, or a list of them.
         outputdir: the folder or URL for the parts, which appear all together or not at all.
         numkids: the working ranks. By default all that were launched or, with no launcher, one for each core.

@@ -14,7 +14,7 @@ from mapducer.plan.steps import Step
 from mapducer.runtime.runner import Runner
 from mapducer.runtime.settings import check_function
 
-_BUILTINS = ("sum", "count", "min", "max", "mean")
+_BUILTINS = ("sum", "count", "min", "max", "mean", "first")
 
 
 class Functions(NamedTuple):
@@ -51,7 +51,7 @@ def graph(
     # Each bucket is a task, and a part is the results of consecutive buckets. That saves moving the results,
     # but only a number of parts that the ranks can share evenly keeps them all busy.
     grouping = parts if parts and parts % runner.ranks == 0 else runner.ranks
-    layout = Layout.of(grouping, runner.ranks, unpacked_size).flattened()
+    layout = Layout.of(grouping, runner.remember("ranks for buckets", lambda: runner.ranks), unpacked_size).flattened()
     shuffle = Shuffle("shuffle", Steps(source, [counting], Live), layout, combiner=combiner, once=True)
     if isinstance(reducefunc, str):
         node = reductions.aggregated(reducefunc, shuffle)
