@@ -59,8 +59,8 @@ def band_width(threshold):
 
 
 def bands(hashes, width):
-    """A number for each band of each signature."""
-    return (hashes * MULTIPLIERS).reshape(len(hashes), -1, width).sum(axis=2).view(np.int64)
+    """A number for each band of each signature. Equal hashes in different bands give different numbers, even zeros."""
+    return ((hashes + np.uint64(1)) * MULTIPLIERS).reshape(len(hashes), -1, width).sum(axis=2).view(np.int64)
 
 
 def repeats(bucket, threshold):

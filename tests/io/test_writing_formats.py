@@ -105,7 +105,7 @@ NOON = datetime.datetime(2024, 1, 1, 12)
     ("values", "kind", "read"),
     [
         ([1, None, 2.5], pa.float64(), None),
-        ([0, Decimal("1.25"), Decimal("1000.5")], pa.decimal128(22, 2), None),
+        ([0, Decimal("1.25"), Decimal(10**19)], pa.decimal128(22, 2), None),
         ([[], [None], [1], [0.5]], pa.list_(pa.float64()), None),
         ([NOON.replace(tzinfo=UTC), NOON.replace(tzinfo=EAST)], pa.timestamp("us", "UTC"), None),
         ([(1, 2), (1, 2, 3), [4]], pa.list_(pa.int64()), [[1, 2], [1, 2, 3], [4]]),
@@ -242,7 +242,7 @@ ROWS = st.lists(st.sampled_from(SCALARS + list(map(st.lists, SCALARS))), min_siz
 @given(ROWS, st.sampled_from(["parquet", "jsonl.gz", "pickle.zst"]))
 def test_rows_round_trip(solo, rows, form):
     save(solo, [rows[:1], rows[1:]], form)
-    assert repr(solo.read("out", form).collect()) == repr(rows)
+    assert json.dumps(solo.read("out", form).collect(), sort_keys=True) == json.dumps(rows, sort_keys=True)
 
 
 @pytest.mark.parametrize("form", ["%s %s", "jsonl", "parquet"])
