@@ -4,12 +4,14 @@ import sys
 from collections import Counter
 from contextlib import closing
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
 from simulated_world import Network
 
 from mapducer.runtime.schedule import Queue, Task, scatter
+from mapducer.shuffle import outboxes
 from mapducer.shuffle.exchange import Exchange
 from mapducer.storage import allocators
 from mapducer.storage.budget import Budget
@@ -75,7 +77,8 @@ def shuffle(nodes, ranks_on_node, tasks_per_rank, rows_per_rank, buckets_per_ran
         return world.gather((digest(keys // size, values, buckets_per_rank), blocks, queue.taken))
 
     untune = allocators.tune_for(Budget(memory))  # Arrow's own allocator keeps a heap for each thread
-    gathered = network.run(work)[0]
+    with mock.patch.object(outboxes, "_SLOW_LINK", 0):  # compression goes by the clock, and counts must repeat
+        gathered = network.run(work)[0]
     untune()
     assert isinstance(gathered, list), gathered
     digests, blocks, taken = zip(*gathered)

@@ -1,10 +1,13 @@
 """The trees that collective calls and alarms travel along."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-_RADIX = 8
+# A failure costs three messages for each neighbour, so with at most six no rank sends twenty.
+_MOST_CHILDREN = 5
+_CHILDREN_ELSEWHERE = 3  # of those, for the first rank of a group
 
 
 class Tree(NamedTuple):
@@ -24,21 +27,22 @@ def tree_over(groups: Sequence[Sequence[int]], rank: int) -> Tree:
     Walking it depth first visits the groups, and the ranks of each, in the order given.
     """
     mine = next(group for group in groups if rank in group)
-    near = _place(mine, rank)
+    near = _place(mine, rank, _MOST_CHILDREN - min(_CHILDREN_ELSEWHERE, len(groups) - 1), _MOST_CHILDREN)
     if near.parent is not None:
         return near
-    far = _place([group[0] for group in groups], rank)
+    far = _place([group[0] for group in groups], rank, _CHILDREN_ELSEWHERE, _CHILDREN_ELSEWHERE)
     return Tree(far.parent, near.children + far.children)
 
 
-def _place(members: Sequence[int], rank: int) -> Tree:
-    """A member's parent is found by clearing the lowest digit of its index that is not zero."""
-    index, step = members.index(rank), 1
-    children: list[int] = []
-    while step < len(members) and index % (step * _RADIX) == 0:
-        children += members[index + step : index + step * _RADIX : step]
-        step *= _RADIX
-    return Tree(members[index - index % (step * _RADIX)] if index else None, children)
+def _place(members: Sequence[int], rank: int, at_root: int, below: int) -> Tree:
+    """The first member is the root. The rest are cut into so many even stretches, each a tree of the same kind."""
+    index, parent, first, end, count = members.index(rank), None, 0, len(members), at_root
+    while True:
+        cuts = sorted({first + 1 + (end - first - 1) * part // count for part in range(count + 1)})
+        if first == index:
+            return Tree(parent, [members[cut] for cut in cuts[:-1]])
+        part = bisect_right(cuts, index)
+        parent, first, end, count = members[first], cuts[part - 1], cuts[part], below
 
 
 def nodes(hosts: Sequence[str]) -> list[list[int]]:

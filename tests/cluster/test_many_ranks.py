@@ -16,4 +16,4 @@ def test_a_rank_has_few_peers_and_blocks_follow_the_bytes(side):
 
 
 def test_an_error_on_each_of_a_thousand_ranks_sends_few_messages():
-    assert sent(fail_everywhere(32, 32).messages)[0] < 20
+    assert sent(fail_everywhere(32, 32).messages)[1] < 20
