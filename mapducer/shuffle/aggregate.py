@@ -1,14 +1,16 @@
 """Combining a key's values before they move."""
 
 import math
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from mapducer.base import tally
 from mapducer.base.errors import blame, brief
+from mapducer.base.units import KIB
 from mapducer.shuffle.group import group_in_memory, pieces
-from mapducer.shuffle.key_codes import code_keys
+from mapducer.shuffle.key_codes import first_rows
 from mapducer.shuffle.stored_values import StoredValues
 from mapducer.storage import columns
 from mapducer.storage.columns import Column
@@ -19,12 +21,14 @@ from mapducer.storage.workspace import Workspace
 
 _USEFUL_SHRINK = 0.5
 _CHUNKS_SKIPPED = 7
+_SMALL_WINDOW, _FEW_KEYS = 700 * KIB, 20
 
 
 class Aggregator(ABC):
     """Values become partial results (`lift`), which `merge` shrinks at will and `finish` turns into results."""
 
     _skip = 0
+    _window = sys.maxsize
 
     def lift(self, pairs: Pairs) -> Pairs:
         return pairs
@@ -42,7 +46,7 @@ class Aggregator(ABC):
 
     def combine(self, space: Workspace, batches: Iterable[Pairs]) -> Iterator[Pairs]:
         """The map side. While keys hardly repeat, merging costs more than it saves and is only tried now and then."""
-        for chunk in rechunk(batches, space.budget.window):
+        for chunk in rechunk(batches, lambda: min(self._window, space.budget.window)):
             partials = self.lift(chunk)
             if self._skip:
                 self._skip -= 1
@@ -54,6 +58,10 @@ class Aggregator(ABC):
                 yield merged
             if rows > len(chunk) * _USEFUL_SHRINK and len(chunk) > 10_000:
                 self._skip = _CHUNKS_SKIPPED
+            # With very few keys a small window shrinks the rows as well, and stays in the processor's cache.
+            self._window = (
+                _SMALL_WINDOW if rows * _FEW_KEYS < len(chunk) * _SMALL_WINDOW / chunk.nbytes else sys.maxsize
+            )
 
     def merged(self, space: Workspace, pile: Pile) -> Iterator[Pairs]:
         """The results for one bucket."""
@@ -75,11 +83,17 @@ class Aggregator(ABC):
             yield results
 
 
-class Distinct(Aggregator):
+class First(Aggregator):
+    """Each key's first value in input order, of any type."""
+
     def merge(self, partials: Pairs) -> Pairs:
-        return Pairs(code_keys(partials.keys).distinct)
+        rows = first_rows(partials.keys)
+        return partials if len(rows) == len(partials) else partials.take(rows)
 
     finish = merge
+
+
+Distinct = First
 
 
 class Combiner(Aggregator):

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from mapducer.base.errors import UsageError, brief
 from mapducer.shuffle import exact_sums
-from mapducer.shuffle.aggregate import Aggregator
+from mapducer.shuffle.aggregate import Aggregator, First
 from mapducer.shuffle.exact_sums import EXACT as EXACT
 from mapducer.shuffle.exact_sums import HUGE
 from mapducer.shuffle.key_codes import code_keys
@@ -246,20 +246,6 @@ class Extreme(_Builtin):
         except TypeError:
             odd = next((value for value in values if type(value) is not type(values[0])), values[-1])
             raise self._refusal(values[0], odd) from None
-
-
-class First(Aggregator):
-    """Each key's first value in input order, of any type."""
-
-    def merge(self, partials: Pairs) -> Pairs:
-        codes, distinct = code_keys(partials.keys)
-        if len(distinct) == len(partials):
-            return partials
-        firsts = np.full(len(distinct), len(partials))
-        np.minimum.at(firsts, codes, np.arange(len(partials)))
-        return partials.take(np.sort(firsts))
-
-    finish = merge
 
 
 BUILTIN_REDUCERS: dict[str, Callable[[], Aggregator]] = {

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mapducer.shuffle.hashing import hash_keys
+from mapducer.shuffle.hashing import hash_keys, mix
 from mapducer.storage import buffers, columns
 from mapducer.storage.columns import BINARY, INT, NULL, STRING, Column, Indices
 
+_SAMPLED = 2048
 _SLOTS_PER_ROW = 4  # a table with a slot for each possible key beats hashing while it is no emptier than this
 _SLOTS_PER_LOOKED_UP_KEY, _MOST_SLOTS = 256, 1 << 22  # an index is used many times, so it may be emptier
 
@@ -21,19 +22,62 @@ def code_keys(keys: Column) -> Coded:
     if columns.is_dense(keys, STRING, BINARY):
         encoded = keys.dictionary_encode()
         return Coded(buffers.numbers(encoded.indices), encoded.dictionary)
-    labels, limit = _labels(keys)
-    if limit > _SLOTS_PER_ROW * len(keys):
-        codes = _hashed(buffers.of_numbers(labels))[0]
-        # Codes are given in order of appearance, so a key first appears where the running maximum rises.
-        firsts = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
-    else:
-        rows = np.arange(len(keys), dtype=np.int32)
-        table = np.full(limit, len(keys), np.int32)
-        np.minimum.at(table, labels, rows)
-        firsts = np.sort(table[table < len(keys)])
-        table[labels.take(firsts)] = rows[: len(firsts)]
-        codes = table.take(labels)
+    codes, firsts = _numbered(*_labels(keys))
     return Coded(codes, keys if len(firsts) == len(keys) else buffers.take(keys, firsts))
+
+
+def first_rows(keys: Column) -> Indices:
+    """The row at which each distinct key first appears, ascending."""
+    return _numbered(*_labels(keys), with_codes=False)[1]
+
+
+def _numbered(labels: Indices, limit: int, with_codes: bool = True) -> tuple[Indices, Indices]:
+    """The labels numbered in order of appearance, and the row at which each first appears."""
+    count = len(labels)
+    if limit <= _SLOTS_PER_ROW * count:
+        rows = np.arange(count, dtype=np.int32)
+        table = np.full(limit, count, np.int32)
+        np.minimum.at(table, labels, rows)
+        firsts = np.sort(table[table < count])
+        table[labels.take(firsts)] = rows[: len(firsts)]
+        return table.take(labels), firsts
+    if _seldom_repeat(labels) and (found := _numbered_by_sorting(labels, limit, with_codes)):
+        return found
+    codes = _hashed(buffers.of_numbers(labels))[0]
+    # A label first appears where the running maximum of the codes rises.
+    return codes, np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+
+
+def _seldom_repeat(labels: Indices) -> bool:
+    """Would a hash table of them outgrow the processor's cache? Then sorting is several times quicker."""
+    if len(labels) < 4 * _SAMPLED:
+        return False
+    sample = np.sort(labels[:: len(labels) // _SAMPLED])
+    return bool(np.count_nonzero(sample[1:] == sample[:-1]) < _SAMPLED // 10)
+
+
+def _numbered_by_sorting(labels: Indices, limit: int, with_codes: bool) -> tuple[Indices, Indices] | None:
+    """Sorts words of a label, or of its hash if it is too wide, and a row. None if two hashes collide."""
+    row_bits = len(labels).bit_length()
+    is_exact = limit.bit_length() + row_bits <= 64
+    words = labels.astype(np.uint64) if is_exact else mix(labels.astype(np.uint64)) >> row_bits
+    words <<= row_bits
+    words |= np.arange(len(labels), dtype=np.uint64)
+    words.sort()
+    rows = (words & (1 << row_bits) - 1).view(np.int64)
+    words >>= row_bits
+    starts = np.append(True, words[1:] != words[:-1])
+    if not is_exact and ((np.diff(labels.take(rows)) != 0) != starts[1:]).any():
+        return None
+    heads = rows[starts]
+    is_first = np.zeros(len(labels), bool)
+    is_first[heads] = True
+    firsts = np.flatnonzero(is_first)
+    codes = np.empty(len(labels), np.int32)
+    if with_codes:
+        codes[firsts] = np.arange(len(firsts), dtype=np.int32)
+        codes[rows] = codes.take(heads).take(np.cumsum(starts) - 1)
+    return codes, firsts
 
 
 def _labels(keys: Column) -> tuple[Indices, int]:
@@ -45,20 +89,21 @@ def _labels(keys: Column) -> tuple[Indices, int]:
         for field in keys.flatten()[1:]:
             more, radix = _labels(field)
             if limit * radix >= 2**63:
-                (labels, limit), (more, radix) = _hashed(buffers.of_numbers(labels)), _hashed(buffers.of_numbers(more))
-            labels, limit = labels.astype(np.int64, copy=False) * radix + more, limit * radix
+                (labels, limit), (more, radix) = _dense(labels, limit), _dense(more, radix)
+            labels, limit = np.multiply(labels, radix, dtype=np.int64), limit * radix
+            labels += more
         return labels, limit
     if (numbers := columns.as_numbers(keys)) is not None:
         if numbers.dtype.kind == "f":
-            return _hashed(buffers.of_numbers(numbers.astype(float) + 0.0))  # -0.0 becomes 0.0
+            return _dense((numbers.astype(float) + 0.0).view(np.int64), 2**64)  # -0.0 becomes 0.0
         least, most = int(numbers.min()), int(numbers.max())
         if most - least < 2**63 and most < 2**63:
             return np.subtract(numbers, least, dtype=np.int64, casting="unsafe"), most - least + 1
-        return _hashed(buffers.of_numbers(numbers))
+        return _dense(numbers.view(np.int64), 2**64)
     if keys.type in (STRING, BINARY):
         return _hashed(keys)
     if 0 < keys.null_count < len(keys) and keys.type != columns.PICKLED:
-        present, limit = _hashed(buffers.of_numbers(_labels(keys.drop_null())[0]))
+        present, limit = _dense(*_labels(keys.drop_null()))
         labels = np.full(len(keys), limit)
         labels[~columns.nulls(keys)] = present
         return labels, limit + 1
@@ -68,6 +113,11 @@ def _labels(keys: Column) -> tuple[Indices, int]:
     except TypeError:
         hash_keys(keys)  # its refusal names the key and the fix
         raise
+
+
+def _dense(labels: Indices, limit: int) -> tuple[Indices, int]:
+    codes, firsts = _numbered(labels, limit)
+    return codes, len(firsts)
 
 
 def _hashed(array: Column) -> tuple[Indices, int]:

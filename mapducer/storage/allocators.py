@@ -1,6 +1,10 @@
 """Steering the memory allocators, which otherwise cost page faults or hold on to too much."""
 
+import ctypes
 import gc
+import math
+import mmap
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -10,6 +14,31 @@ from mapducer.base.units import MIB
 from mapducer.storage.budget import Budget
 
 _RARER = 10
+_BESIDE_BUDGET = 140 * MIB  # the interpreter and its libraries
+_WORTH_TRIMMING = 16 * MIB
+
+
+class _Trimmer:
+    """glibc keeps freed buffers that lie between live ones. Giving them back costs page faults, so it is a last resort."""
+
+    limit = _level = math.inf
+
+    def watch(self, limit: float) -> None:
+        self.limit = self._level = limit if hasattr(ctypes.CDLL(None), "malloc_trim") else math.inf
+
+    def __call__(self) -> None:
+        """Call between chunks."""
+        if self.limit < math.inf and _resident() > self._level:
+            ctypes.CDLL(None).malloc_trim(0)
+            self._level = max(self.limit, _resident() + _WORTH_TRIMMING)
+
+
+def _resident() -> int:
+    with open("/proc/self/statm", "rb") as file:
+        return int(file.read().split()[1]) * mmap.PAGESIZE
+
+
+trim = _Trimmer()
 
 
 def tune_for(budget: Budget) -> Callable[[], None]:
@@ -19,7 +48,13 @@ def tune_for(budget: Budget) -> Callable[[], None]:
     usual = pa.default_memory_pool()
     # With one allocator, what Arrow frees is reused for received blocks, and the other way round.
     pa.set_memory_pool(pa.system_memory_pool())
-    return lambda: pa.set_memory_pool(usual)
+    trim.watch(budget.total + _BESIDE_BUDGET if os.path.exists("/proc/self/statm") else math.inf)
+
+    def undo() -> None:
+        pa.set_memory_pool(usual)
+        trim.watch(math.inf)
+
+    return undo
 
 
 @contextmanager

@@ -52,7 +52,7 @@ def to_column(source: Any, rows: int = 1) -> Column:
     """A column that shares no memory with `source`, which its maker may go on to change."""
     if is_scalar(source):
         single = columns.encode([source.item() if isinstance(source, np.generic) else source])
-        return buffers.take(single, np.zeros(rows, np.int8))
+        return pa.repeat(single[0], rows)
     if isinstance(source, tuple):
         made = {at: to_column(field, rows) for at, field in enumerate(source) if not is_scalar(field)}
         rows = next(map(len, made.values()), rows)
@@ -83,9 +83,7 @@ def _from_numpy(source: np.ndarray[Any, Any]) -> Column:
     if source.ndim > 1 and source.size and source.dtype.kind in "biufc":
         return _from_objects(list(source)) if hasattr(source, "mask") else columns.arrays(source.copy())
     if source.ndim == 1 and (source.dtype.kind == "b" or _is_arrow_number(source.dtype)):
-        return columns.widened(
-            pa.array(source.copy()) if hasattr(source, "mask") else buffers.of_numbers(source.copy())
-        )
+        return pa.array(source.copy()) if hasattr(source, "mask") else buffers.of_numbers(source.copy())
     if source.ndim == 1 and source.dtype in _TIMES and not hasattr(source, "mask"):
         ticks = buffers.of_numbers(source.astype(np.int64), present=~np.isnat(source))
         return (ticks.cast(pa.int32()) if source.dtype == "M8[D]" else ticks).view(pa.from_numpy_dtype(source.dtype))

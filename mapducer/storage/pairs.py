@@ -1,7 +1,7 @@
 """Records as two columns, and the same as a block of bytes. Below the doors there are no single records."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from mapducer.base.errors import UsageError, brief
-from mapducer.storage import buffers, columns, weights
+from mapducer.storage import allocators, buffers, columns, weights
 from mapducer.storage.columns import Column, Indices
 from mapducer.storage.weights import RUN_BYTES as RUN_BYTES
 from mapducer.storage.weights import RUN_ROWS as RUN_ROWS
@@ -83,6 +83,8 @@ class Pairs:
     @staticmethod
     def concat(batches: Iterable["Pairs"]) -> "Pairs":
         batches = list(batches) or [Pairs(pa.nulls(0))]
+        if len(batches) == 1:
+            return batches[0]
         keys, values = [pairs.keys for pairs in batches], [pairs.values for pairs in batches]
         return Pairs(columns.concat(keys), columns.concat(values))
 
@@ -116,21 +118,24 @@ def stable_order(codes: Indices, limit: int) -> Indices:
     return packed
 
 
-def rechunk(batches: Iterable[Pairs], size: int) -> Iterator[Pairs]:
-    """The same rows in chunks of about `size` bytes, none empty."""
+def rechunk(batches: Iterable[Pairs], size: int | Callable[[], int]) -> Iterator[Pairs]:
+    """The same rows in chunks of about `size` bytes, none empty. A function is asked for the size at each batch."""
     held: list[Pairs] = []
     held_size = 0
     for pairs in batches:
-        nbytes = pairs.nbytes
-        pieces = list(pairs.slices(size)) if nbytes > 2 * size else [pairs] if len(pairs) else []
+        nbytes, wanted = pairs.nbytes, size() if callable(size) else size
+        pieces = list(pairs.slices(wanted)) if nbytes > 2 * wanted else [pairs] if len(pairs) else []
         for piece in pieces:
             held.append(piece)
             held_size += nbytes // len(pieces) + 1
-            if held_size >= size:
+            if held_size >= wanted:
                 chunk, held, held_size = Pairs.concat(held), [], 0
+                allocators.trim()
                 yield chunk
+                del chunk
     if held:
-        yield Pairs.concat(held)
+        chunk, held = Pairs.concat(held), []
+        yield chunk
 
 
 def not_a_pair(item: object) -> UsageError:

@@ -13,7 +13,7 @@ from mapducer.shuffle import ordering
 from mapducer.shuffle.aggregate import Combiner
 from mapducer.shuffle.group import groups
 from mapducer.shuffle.hashing import hash_keys, spread
-from mapducer.shuffle.key_codes import KeyIndex, code_keys
+from mapducer.shuffle.key_codes import KeyIndex, code_keys, first_rows
 from mapducer.storage import columns
 from mapducer.storage.budget import Budget
 from mapducer.storage.drain import drain
@@ -71,6 +71,17 @@ def test_typed_keys_behave_as_their_objects(kind, make):
             assert bounds == sorted(set(bounds))
             places = [sum((cut < key) + (cut <= key) for cut in bounds) for key in keys]
             assert ordering.locate(column, cuts).tolist() == places
+
+
+@pytest.mark.parametrize("bits", [14, 30, 63])
+def test_many_distinct_numbers_are_coded_in_order_of_appearance(bits):
+    draw = np.random.default_rng(bits)
+    ints = draw.choice(draw.integers(-(2**bits), 2**bits, 20_000), 30_000)
+    for keys in (ints, ints / 3):
+        seen = {}
+        codes, distinct = code_keys(pa.array(keys))
+        assert codes.tolist() == [seen.setdefault(key, len(seen)) for key in keys.tolist()]
+        assert distinct.to_pylist() == keys[first_rows(pa.array(keys))].tolist() == list(seen)
 
 
 @pytest.mark.parametrize("span", [50, 5000, 10**6, 2**59])

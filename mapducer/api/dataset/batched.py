@@ -5,10 +5,12 @@ from functools import partial
 from typing import Any, Self
 
 from mapducer.api.dataset.narrow import Narrow
-from mapducer.base.units import parse_count
+from mapducer.base.units import KIB, parse_count
 from mapducer.plan.interfaces import Form, Task
 from mapducer.plan.steps import Step
 from mapducer.runtime.settings import check_function
+
+_BATCH_BYTES = 512 * KIB  # at least
 
 
 class Batched(Narrow):
@@ -19,7 +21,7 @@ class Batched(Narrow):
             f: is given a `pyarrow.RecordBatch` if the records are dicts, a `Batch` of Arrow arrays if they are
                 pairs, and otherwise an Arrow array or a tuple of them. It returns or yields any of these, a numpy
                 array, or a pandas or Polars DataFrame.
-            rows: how many records each batch has, but for the last of a partition. By default, a few megabytes.
+            rows: how many records each batch has, but for the last of a partition. By default, about a megabyte.
             preservesPartitioning: promises that `f` leaves the keys as they are.
         """
         check_function("the function of mapBatches", f, "batch")
@@ -31,7 +33,7 @@ class Batched(Narrow):
 def _map_batches(function: Callable[[Any], Any], rows: int | None, records: Iterable[Any], task: Task) -> Iterator[Any]:
     from mapducer.storage import frames
 
-    for batch in frames.batches_of(records, rows, task.space.budget.chunk):
+    for batch in frames.batches_of(records, rows, min(task.space.budget.chunk, _BATCH_BYTES)):
         for column in frames.columns_from(function(batch)):
             if len(column):
                 yield column

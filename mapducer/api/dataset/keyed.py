@@ -15,7 +15,7 @@ from mapducer.plan.code import Sealed
 from mapducer.plan.interfaces import Form
 from mapducer.plan.nodes import ByFunction, ByHash, Layout, Node, Partitioner, Shuffle
 from mapducer.plan.steps import Step
-from mapducer.shuffle.aggregate import Distinct
+from mapducer.shuffle.aggregate import First
 from mapducer.shuffle.builtin_reducers import BUILTIN_REDUCERS
 from mapducer.storage.columns import IMMUTABLE
 from mapducer.storage.pairs import Pairs
@@ -113,7 +113,7 @@ class Keyed(Batched):
         return self.aggregateByKey(zeroValue, func, func, numPartitions, partitionFunc)
 
     def distinct(self, numPartitions: Count = None) -> Self:
-        return self._as_keys()._aggregated("distinct", Distinct, numPartitions, None).keys()
+        return self._as_keys()._aggregated("distinct", First, numPartitions, None).keys()
 
     def _as_keys(self) -> Self:
         return self._with(Step("as keys", lambda batches, _: map(Pairs, batches), Form.COLUMNS, Form.PAIRS, True))
