@@ -19,7 +19,7 @@ _WORTH_TRIMMING = 16 * MIB
 
 
 class _Trimmer:
-    """glibc keeps freed buffers that lie between live ones. Giving them back costs page faults, so it is a last resort."""
+    """glibc keeps freed buffers that lie between live ones. Giving them back costs page faults later."""
 
     limit = _level = math.inf
 
