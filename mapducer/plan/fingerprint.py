@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from mapducer.base.user_code import is_users, is_users_file
 from mapducer.plan import surroundings
 from mapducer.plan.bytecode import Path, summary
-from mapducer.plan.value_digest import value_digest
+from mapducer.plan.value_digest import parts_of, value_digest
 
 _CACHED = type(lru_cache(len))
 _BOOKKEEPING = {"__module__", "__doc__", "__slotnames__", "__firstlineno__", "__static_attributes__", "_abc_impl"}
@@ -66,7 +66,12 @@ def _entry(value: object) -> _Entry:
 
     def substitute(part: Any) -> Any:
         kind = type(part)
-        if issubclass(kind, type | ModuleType) or kind is FunctionType or _is_users_method(part):
+        if (
+            issubclass(kind, type | ModuleType)
+            or kind is FunctionType
+            or _is_users_method(part)
+            or _is_users_callable(part)
+        ):
             leads_to.append(part)
             namesakes[name := _name(part)] += 1
             return name, namesakes[name]
@@ -90,6 +95,8 @@ def _name(value: Any) -> str:
         return str(vars(value).get("__name__"))
     if isinstance(value, MethodType):
         return f"{_name(value.__func__)}()"
+    if not issubclass(type(value), type | FunctionType):
+        return f"a {_name(type(value))}"
     return _qualified(value.__module__, value.__qualname__.replace(".<locals>", ""))
 
 
@@ -108,6 +115,12 @@ def _is_users_code(function: FunctionType) -> bool:
 def _is_users_method(value: Any) -> bool:
     """Such a method counts by what it uses of its object, so that the object's other methods may be edited."""
     return type(value) is MethodType and type(value.__func__) is FunctionType and _is_users_code(value.__func__)
+
+
+def _is_users_callable(value: Any) -> bool:
+    """Such an object is a variable in its own right, as a task may fill it."""
+    kind = type(value)
+    return callable(value) and not hasattr(kind, "__fingerprint__") and is_users(sys.modules.get(kind.__module__))
 
 
 def _content(cell: CellType) -> Any:
@@ -174,8 +187,10 @@ class _Reach:
                 self._class(label, found)
             elif isinstance(found, MethodType):
                 self._method(label, found)
-            else:
+            elif isinstance(found, FunctionType):
                 self._function(label, found)
+            else:
+                self._variable(label, partial(parts_of, found))
         for label, setting in [*self._surroundings()]:
             self._add(label, setting)
         self._digests["an argument"] = self._digests.pop("an argument")  # the vaguest label comes last
@@ -258,8 +273,8 @@ class _Reach:
             self._add(title, function.__wrapped__)
         elif not _is_users_code(function):  # its closure may hold the user's function
             self._package(home)
-            held = [*map(_content, cells.values()), dict(getattr(function, "registry", ()))]
-            self._add(title, (code.digest, defaults, held) if home.startswith("mapducer.") else held)
+            own = (code.digest, defaults) if home.startswith("mapducer.") else None
+            self._variable(title, lambda: (own, [*map(_content, cells.values())]))
         else:
             self._names |= code.names
             self._docs[label] = function.__doc__

@@ -96,7 +96,7 @@ def _node(value: Any, substitute: Substitute) -> _Node:
     numpy = sys.modules.get("numpy")
     if numpy and (kind in (numpy.ndarray, numpy.memmap) or issubclass(kind, numpy.generic)):
         return _Node(b"array", [kind.__name__, str(value.dtype), value.shape, _elements(value)])
-    return _Node(b"object", _parts(value))
+    return _Node(b"object", parts_of(value))
 
 
 def _elements(array: Any) -> object:
@@ -108,7 +108,8 @@ def _elements(array: Any) -> object:
     return hashlib.sha256(array.ravel().view("u1") if array.nbytes else b"").digest()
 
 
-def _parts(value: Any) -> list[Any]:
+def parts_of(value: Any) -> list[Any]:
+    """An object's type and state, mostly as pickle would take it apart."""
     kind = type(value)
     if kind is CodeType:
         return [summary(value).digest]

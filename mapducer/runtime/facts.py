@@ -16,16 +16,14 @@ PATHS = FILE, PROGRAM, FOLDER, TREE, MODULE = "file", "program", "folder", "tree
 VARIABLE, ENVIRONMENT, WRITTEN = "variable", "environment", "written"
 OWN, INHERITED = 0, 1
 
-_LAUNCH = re.compile(
-    r"""(SLURMD?_(?!ARRAY_TASK_)|SBATCH_|SRUN_|PBS_(?!ARRAY)|LSB_(?!JOBINDEX)|SGE_(?!TASK_)|FLUX_|PALS_|SUBMITIT_).*
+_LAUNCH = r"""(?x)
+    (SLURMD?_(?!ARRAY_TASK_)|SBATCH_|SRUN_|PBS_(?!ARRAY)|LSB_(?!JOBINDEX)|SGE_(?!TASK_)|FLUX_|PALS_|SUBMITIT_).*
     |(PMIX?_|OMPI_|OPAL_|PRTE_|ORTE_|HYD|I_MPI_|MPI(CH|R)?_|UCX_|FI_|PSM\d_|NCCL_|HWLOC_|IPATH_|HFI_|ZES_|MAPDUCER_).*
     |(OMP_|KMP_|SSH_|XDG_|DBUS_|TMUX|TERM|LMOD_|__|BASH_FUNC_|GPU_DEVICE_).*
     |.*(_NUM_THREADS|_MAX(IMUM)?_THREADS|_VISIBLE_DEVICES|TMPDIR|SCRATCH|SCRATCH_?DIR)
     |(LOCAL_|NODE_)?RANK|(LOCAL_)?WORLD_SIZE|MASTER_(ADDR|PORT)|JOB_ID|NSLOTS|NCPUS|HOST|HOSTNAME
     |TMP|TEMP|PATH|LD_LIBRARY_PATH|PYTHONPATH|PYTHONHASHSEED|PWD|OLDPWD|SHLVL|_|STY|DISPLAY|COLUMNS|LINES
-    |PYTEST_CURRENT_TEST|KRB5CCNAME|AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY|SESSION_TOKEN)""",
-    re.VERBOSE,
-)
+    |PYTEST_CURRENT_TEST|KRB5CCNAME|AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY|SESSION_TOKEN)"""
 _SUBJECTS = {
     FILE: "the file {}",
     PROGRAM: "the file {}",
@@ -39,7 +37,7 @@ _SUBJECTS = {
 
 def describes_launch(variable: str) -> bool:
     """Such a variable differs from run to run, and says where a job runs, not what it computes."""
-    return bool(_LAUNCH.fullmatch(variable))
+    return bool(re.fullmatch(_LAUNCH, variable))
 
 
 class Checker:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from mapducer.base import environment
 from mapducer.base.errors import notice
@@ -19,11 +19,13 @@ from mapducer.plan.nodes import Node, Plan, Stored
 from mapducer.runtime import journal, observed
 from mapducer.runtime.checkpoint import Checkpoint
 from mapducer.runtime.executor import Result
-from mapducer.runtime.migration import OldCheckpoint
 from mapducer.runtime.report import Report
 from mapducer.runtime.settings import Settings
 from mapducer.runtime.stages import Stage
 from mapducer.storage import scratch
+
+if TYPE_CHECKING:
+    from mapducer.runtime.migration import OldCheckpoint
 
 T = TypeVar("T")
 
@@ -46,7 +48,9 @@ class Resume:
         if settings.checkpoint:
             attached = sink.published_note(None) if sink and not sink.overwrite else None
             ranks = attached.get("layout", size) if attached else size
-            self._old = OldCheckpoint.find(settings.checkpoint, name) if sink else None
+            from mapducer.runtime import migration
+
+            self._old = migration.OldCheckpoint.find(settings.checkpoint, name) if sink else None
             if self._old and settings.trust_checkpoint:
                 self._migrating, ranks = self._old, self._old.ranks
             elif self._old:

@@ -88,6 +88,7 @@ CHANGES = {
     ),
     "class C:\n def m(self): return str(self)\n def __str__(self): return '@@'\nf = C().m": "the function C.__str__",
     "class B:\n def m(self): return @@\nclass C(B):\n def m(self): return super().m()\nf = C().m": "the function B.m",
+    "class C:\n def __call__(self): return self.k\nf = C()\nf.k = @@": "a C",
     "import re\nP = re.compile('@@')\nf = lambda x: P.match(x)": "P",
     "f = {'a': @@}.get": "an argument",
     "import numpy\nA = numpy.zeros(4).reshape(@@, -1)\nf = lambda x: A": "A",
@@ -144,6 +145,7 @@ LAZY = [
     "def f():\n if not hasattr(f, 'm'): f.m = C()\n return f.m",
     "def f():\n C.m = getattr(C, 'm', C())",
     "def f():\n import late\n return late.STEP",
+    "class J:\n def __call__(self):\n  self.m = C()\nf = J()",
     "class J:\n m = None\n def run(self):\n  self.m = self.m or C()\nf = J().run",
     "from mapducer.base.per_rank import per_rank\nmodel = per_rank(lambda: C())\ndef f(): return model().k",
 ]

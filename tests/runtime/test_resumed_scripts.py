@@ -136,3 +136,81 @@ def test_what_the_driver_hands_over_counts():
     for arguments, total, ran in [(([1], 1, 0), 1, 0), (([2], 1, 0), 2, 1), (([1], 3, 0), 3, 1), (([1], 1, 4), 5, 1)]:
         stopped(script, [1], 1, 0)
         assert (script(*arguments), len(notes("ran"))) == (total, ran)
+
+
+EVERYTHING = """
+import argparse, collections, dataclasses, decimal, enum, functools, logging, operator, os, pathlib, random, re, sys
+import numpy as np
+import helper
+from mapducer import Context, per_rank
+
+@dataclasses.dataclass(frozen=True)
+class Word:
+    text: str
+    tags: frozenset = frozenset("abc")
+
+class Size(enum.Enum):
+    SMALL, BIG = 0, 1
+
+@per_rank
+def model():
+    return {"weights": pathlib.Path("in/000000").read_text(), "process": os.getpid()}
+
+@functools.lru_cache
+def shape(text):
+    return re.sub("x", "", text)
+
+@functools.singledispatch
+def show(value):
+    return str(value)
+
+args = argparse.Namespace(ranks=int(sys.argv[1]), factor=2)
+STOP, MISSING, log, generator = {"a", "b", "c"}, object(), logging.getLogger("job"), np.random.default_rng()
+decimal.getcontext().prec = 5
+
+def describe(text):
+    log.info("at %s", text)
+    return Word(shape(text)), Size(len(text) > 1), text in STOP, text is MISSING, show(text), model()["weights"]
+
+with Context(args.ranks, checkpoint="kept") as sc:
+    def run(name, action):
+        action()
+        print(name, all(report.tasks_resumed == report.tasks for report in sc.reports))
+
+    lines, shared = sc.textFile("in"), sc.broadcast({"words": STOP, "word": Word("a")})
+    pairs = lines.map(lambda line: (int(line) % 2, int(line) * args.factor))
+    run("script's values", lines.map(describe).count)
+    run("lazy global", lines.map(helper.predict).collect)
+    run("lazy global again", lines.map(helper.predict).map(str).collect)
+    run("draws", lines.map(lambda _: random.random() + generator.random() + np.random.rand()).sum)
+    run("broadcast", lines.filter(lambda line: line in shared.value["words"]).count)
+    run("driver's data", sc.parallelize([STOP, Word("a"), Size.BIG]).map(repr).count)
+    run("sample", lines.sample(False, 0.5).count)
+    run("join", pairs.join(pairs.mapValues(str)).distinct().count)
+    run("aggregate", pairs.aggregateByKey(set(), lambda seen, x: seen | {x}, operator.or_).collectAsMap)
+    run("sort", lambda: pairs.sortByKey().zipWithIndex().take(2))
+    run("layout", pairs.repartition(3).union(pairs).coalesce(2).cartesian(lines).count)
+    run("partitioner", pairs.partitionBy(2, abs).glom().collect)
+    run("statistics", pairs.values().mean)
+    run("pipe", lines.pipe("cat").countByValue)
+    sys.exit(os.path.exists("fail"))
+"""
+HELPER = """
+import os
+MODEL = None
+
+def predict(line):
+    global MODEL
+    MODEL = MODEL or {"process": os.getpid()}
+    return line
+"""
+
+
+def test_nothing_is_lost_for_nothing(either):
+    write_files(4)
+    write_files({"helper.py": HELPER, "fail": ""}, ".")
+    first = either.script(2, EVERYTHING, 2).fail()
+    assert first.out.count("False") == 14, first.err
+    os.unlink("fail")
+    second = either.start(1, "job.py", 1).succeed()
+    assert (second.out, second.err) == (first.out.replace("False", "True"), "")
