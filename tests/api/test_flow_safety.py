@@ -189,7 +189,7 @@ def cut_the_line(connection):
     connection._link._sock.shutdown(socket.SHUT_RDWR)
 
 
-@pytest.mark.parametrize("harm", [die, cut_the_line])
+@pytest.mark.parametrize("harm", [pytest.param(die, marks=pytest.mark.slow), cut_the_line])
 @pytest.mark.parametrize(("old", "replace"), [(None, True), ({"a": 0, "z": 0}, True), ({"a": 0, "z": 0}, False)])
 def test_a_fault_at_each_step_of_publishing_leaves_the_old_or_the_new_table(sql, kids, monkeypatch, old, replace, harm):
     sql.fill([("a", 1), ("b", 2), ("c", 3)])
@@ -218,6 +218,7 @@ def test_a_fault_at_each_step_of_publishing_leaves_the_old_or_the_new_table(sql,
     wait_for(lambda: run(document) and sql.tables() == ["events", "totals"])
 
 
+@pytest.mark.slow
 def test_a_kill_at_each_step_of_writing_to_redis_never_loses_a_key(sql, store, kids):
     sql.fill([(f"k{number}", 1) for number in range(3)])
     document = flow(sql.source(), store.sink())

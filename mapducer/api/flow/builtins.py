@@ -1,14 +1,12 @@
 """A flow's built-ins as the engine's aggregators. Only ranks import this."""
 
 import decimal
-import math
 from collections.abc import Callable, Sequence
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from mapducer.base.errors import UsageError, brief
 from mapducer.io.databases.mysql.extents import MOST_PLACES
@@ -16,7 +14,7 @@ from mapducer.shuffle import ordering
 from mapducer.shuffle.aggregate import Aggregator, Combiner
 from mapducer.shuffle.builtin_reducers import BUILTIN_REDUCERS, EXACT, Mean, Sum
 from mapducer.shuffle.key_codes import code_keys
-from mapducer.storage import columns
+from mapducer.storage import buffers, columns
 from mapducer.storage.pairs import Pairs, stable_order
 
 
@@ -61,9 +59,9 @@ class AsInSql(Aggregator):
             return combine(pairs)
         present = pairs.take(np.flatnonzero(~missing))
         found = combine(present) if len(present) else present
-        codes, keys = code_keys(columns.concat([found.keys, pairs.keys.take(np.flatnonzero(missing))]))
+        codes, keys = code_keys(columns.concat([found.keys, buffers.take(pairs.keys, np.flatnonzero(missing))]))
         valueless = np.setdiff1d(np.arange(len(keys)), codes[: len(found)])
-        return Pairs.concat([found, Pairs(keys.take(valueless))])
+        return Pairs.concat([found, Pairs(buffers.take(keys, valueless))])
 
     def _scaled(self, value: Any) -> Any:
         if isinstance(value, list | tuple):
@@ -79,10 +77,11 @@ class Average(Mean):
 
     def lift(self, pairs: Pairs) -> Pairs:
         missing, terms = columns.nones(pairs.values), pairs.values
-        if missing.any():
-            typed = terms.type in (columns.INT, columns.FLOAT)
-            terms = terms.fill_null(0) if typed else columns.encode([term or 0 for term in columns.decode(terms)])
-        return Pairs(pairs.keys, columns.tuples([terms, pa.array((~missing).astype(np.int64))]))
+        if missing.any() and terms.type in (columns.INT, columns.FLOAT):
+            terms = buffers.of_numbers(np.where(missing, 0, buffers.numbers(terms)))
+        elif missing.any():
+            terms = columns.encode([0 if term is None else term for term in columns.decode(terms)])
+        return Pairs(pairs.keys, columns.tuples([terms, buffers.of_numbers((~missing).astype(np.int64))]))
 
     def finish(self, partials: Pairs) -> Pairs:
         sums, counts = (Sum().finish(Pairs(partials.keys, field)) for field in partials.values.flatten())
@@ -103,7 +102,7 @@ class Average(Mean):
 
 def _finite(results: Pairs) -> Pairs:
     if results.values.type == columns.FLOAT:
-        for row in np.flatnonzero(np.abs(results.values.to_numpy(zero_copy_only=False)) == math.inf):
+        for row in np.flatnonzero(np.isinf(buffers.numbers(results.values)) & ~columns.nulls(results.values)):
             raise UsageError(
                 f"the values of the key {brief(columns.decode(results.keys)[row])} add up to more than a double can "
                 "hold. Filter them out, or use a plugin"

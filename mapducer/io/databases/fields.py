@@ -4,9 +4,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from mapducer.io.databases.values import number, plain, text_or_bytes
+from mapducer.io.databases.values import as_bytes, number, plain, text_or_bytes
 from mapducer.storage import columns
-from mapducer.storage.columns import FLOAT, INT, STRING, Column
+from mapducer.storage.columns import BINARY, FLOAT, INT, STRING, Column
 from mapducer.storage.pairs import Pairs
 
 
@@ -37,3 +37,11 @@ def plain_columns(results: Pairs, width: int) -> list[list[Any]]:
     if width == 1 and all(field.type in (STRING, INT, FLOAT) for field in fields):
         return decoded
     return [list(map(plain, field)) for field in decoded]
+
+
+def byte_columns(results: Pairs, width: int, null: bytes) -> list[Column]:
+    """The same as binary columns of their text."""
+    if width == 1 and all(columns.is_dense(field, STRING, INT) for field in (results.keys, results.values)):
+        return [field.cast(STRING).cast(BINARY) for field in (results.keys, results.values)]
+    fields = plain_columns(results, width)
+    return [columns.encode([null if value is None else as_bytes(value) for value in field]) for field in fields]

@@ -1,14 +1,13 @@
 """Cutting a page of packed rows into typed columns."""
 
 import numpy as np
-import pyarrow as pa
 
 from mapducer.base.errors import UsageError
 from mapducer.io.databases import fields
 from mapducer.io.databases.interfaces import Wanted
 from mapducer.io.databases.mysql.schema import END, NULL, UNSPELLABLE, TableColumn
-from mapducer.storage import columns
-from mapducer.storage.columns import FLOAT, STRING, Column
+from mapducer.storage import buffers, columns
+from mapducer.storage.columns import BINARY, FLOAT, STRING, Column
 from mapducer.storage.pairs import Pairs
 
 
@@ -26,9 +25,9 @@ def parse(page: bytes, key: TableColumn, value: TableColumn | None, wanted: Want
                 "and back, so different values could merge. Mend those rows, or read it through a view as BINARY"
             )
         if described.nullable:
-            raw = raw.take(pa.array(np.arange(len(raw)), mask=firsts == NULL))
+            raw = raw.take(buffers.of_numbers(np.arange(len(raw)), present=firsts != NULL))
         if described.kind == "binary":
-            raw = pa.array([text and bytes.fromhex(text.decode()) for text in raw.to_pylist()], columns.BINARY)
+            raw = columns.encode([text and bytes.fromhex(text.decode()) for text in raw.to_pylist()]).cast(BINARY)
         return raw
 
     keys = column(0, key)

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mapducer.base import tally
 from mapducer.base.errors import MapducerError, UsageError, brief
-from mapducer.io.databases import values
 from mapducer.io.databases.interfaces import RowSink, layout
 from mapducer.io.databases.redis.connection import BATCH, NULL, RedisServer, fixed_start, under
 from mapducer.io.databases.redis.names import scanned
@@ -78,17 +77,14 @@ class RedisSink(RowSink):
             self._room = int(facts["maxmemory"]) - int(facts["used_memory"])
 
     def _hashes(self, results: Iterator["Pairs"], _: Task) -> Iterator["Pairs"]:
-        from mapducer.io.databases.fields import plain_columns
-        from mapducer.storage.columns import encode, tuples
+        from mapducer.io.databases.fields import byte_columns
+        from mapducer.storage.columns import compute, encode, tuples
         from mapducer.storage.pairs import Pairs
 
-        prefix = self._keyspace.prefix.encode()
+        prefix, nothing = encode([self._keyspace.prefix.encode(), b""])
         for run in (run for pairs in results if len(pairs) for run in pairs.runs()):
-            keys, *fields = (
-                [NULL if value is None else values.as_bytes(value) for value in column]
-                for column in plain_columns(run, len(self._keyspace.fields))
-            )
-            yield Pairs(encode([prefix + key for key in keys]), tuples(list(map(encode, fields))))
+            keys, *fields = byte_columns(run, len(self._keyspace.fields), NULL)
+            yield Pairs(compute("binary_join_element_wise", prefix, keys, nothing), tuples(fields))
 
     def _matched(self, piles: Sequence["Pile"], task: Task, consume: bool) -> Iterator["Pairs"]:
         """Each name with its fields, which are None if it is stale."""
@@ -98,9 +94,10 @@ class RedisSink(RowSink):
 
         blank = (None,) * len(self._keyspace.fields)
         for names, (rows, *_old) in groups(task.space, piles, counted=False, consume=consume):
-            for name in compress(decode(names), [len(found) > 1 for found in rows]):
+            if max(sizes := list(map(len, rows))) > 1:
+                name = decode(names)[sizes.index(max(sizes))]
                 raise UsageError(f"two of the result's keys would both be written as {brief(name)}; keep them apart")
-            fields = zip(*(next(iter(found), blank) for found in rows))
+            fields = zip(*[found[0] if found else blank for found in rows])
             yield Pairs(names, tuples(list(map(encode, fields))))
 
     def _changes(self, items: Iterator["Pairs"], task: Task) -> Iterator[_Change]:
@@ -108,9 +105,12 @@ class RedisSink(RowSink):
 
         for run in (run for pairs in items if len(pairs) for run in pairs.runs()):
             names, fields = decode(run.keys), list(map(decode, run.values.flatten()))
-            live = [value is not None for value in fields[0]]
-            stale = [name for name, is_live in zip(names, live) if not is_live]
-            yield _Change(list(compress(names, live)), [list(compress(field, live)) for field in fields], stale)
+            stale = []
+            if None in fields[0]:
+                live = [value is not None for value in fields[0]]
+                stale = [name for name, is_live in zip(names, live) if not is_live]
+                names, *fields = (list(compress(column, live)) for column in (names, *fields))
+            yield _Change(names, fields, stale)
             task.space.tick()
 
     def survey(self, items: Iterator["Pairs"], task: Task) -> Counter[str]:

@@ -81,16 +81,14 @@ class RedisSource(RowSource):
                     task.space.tick()
 
     def _parse(self, names: list[bytes], rows: list[list[bytes | None]]) -> "Pairs":
-        import pyarrow as pa
-
         from mapducer.io.databases.fields import as_numbers, as_text
-        from mapducer.storage.columns import BINARY, compute
+        from mapducer.storage.columns import BINARY, encode
         from mapducer.storage.pairs import Pairs
 
-        keys = pa.array(map(itemgetter(0), rows), BINARY)
-        keys = as_text(compute("coalesce", keys, pa.array(names, BINARY)) if keys.null_count else keys)
+        keys = list(map(itemgetter(0), rows))
+        if None in keys:
+            keys = [name if key is None else key for name, key in zip(names, keys)]
         if self._wanted is Wanted.NOTHING:
-            return Pairs(keys)
-        raw = pa.array(map(itemgetter(1), rows), BINARY)
-        raw = compute("if_else", compute("equal", raw, pa.scalar(NULL)), pa.scalar(None, BINARY), raw)
-        return Pairs(keys, as_text(raw) if self._wanted is Wanted.ANYTHING else as_numbers(raw))
+            return Pairs(as_text(encode(keys, bytes)))
+        raw = encode([None if value == NULL else value for _, value in rows]).cast(BINARY)
+        return Pairs(as_text(encode(keys, bytes)), (as_text if self._wanted is Wanted.ANYTHING else as_numbers)(raw))
