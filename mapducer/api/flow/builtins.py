@@ -12,7 +12,8 @@ from mapducer.base.errors import UsageError, brief
 from mapducer.io.databases.mysql.extents import MOST_PLACES
 from mapducer.shuffle import ordering
 from mapducer.shuffle.aggregate import Aggregator, Combiner
-from mapducer.shuffle.builtin_reducers import BUILTIN_REDUCERS, EXACT, Mean, Sum
+from mapducer.shuffle.builtin_reducers import BUILTIN_REDUCERS, Mean, Sum
+from mapducer.shuffle.exact_sums import EXACT
 from mapducer.shuffle.key_codes import code_keys
 from mapducer.storage import buffers, columns
 from mapducer.storage.pairs import Pairs, stable_order

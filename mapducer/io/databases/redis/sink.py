@@ -93,7 +93,8 @@ class RedisSink(RowSink):
         from mapducer.storage.pairs import Pairs
 
         blank = (None,) * len(self._keyspace.fields)
-        for names, (rows, *_old) in groups(task.space, piles, counted=False, consume=consume):
+        for names, sides in groups(task.space, piles, counted=False, consume=consume):
+            rows = list(sides[0])
             if max(sizes := list(map(len, rows))) > 1:
                 name = decode(names)[sizes.index(max(sizes))]
                 raise UsageError(f"two of the result's keys would both be written as {brief(name)}; keep them apart")

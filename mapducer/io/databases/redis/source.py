@@ -62,13 +62,13 @@ class RedisSource(RowSource):
         return Reduce("hashes", [names], Live(self._fetch), Form.PAIRS)
 
     def _fetch(self, piles: Sequence["Pile"], task: Task, _: bool) -> Iterator["Pairs"]:
-        from mapducer.shuffle.aggregate import Distinct
+        from mapducer.shuffle.aggregate import First
         from mapducer.storage import columns
 
         fields = [self._hashes.key_field] + [self._hashes.value_field] * (self._wanted is not Wanted.NOTHING)
         count, stats = _FIRST_BATCH, tally.current().stats
         with self._hashes.server.connect() as connection:
-            for distinct in Distinct().merged(task.space, piles[0]):
+            for distinct in First().merged(task.space, piles[0]):
                 keys = distinct.keys
                 while len(keys):
                     names, rows, others = connection.hashes(columns.decode(keys[:count]), fields)
