@@ -72,10 +72,15 @@ KEYS = {
 }
 
 
+def _is_routine(kind):
+    return kind.startswith(("TINYINT", "SMALLINT", "MEDIUMINT", "INT UNSIGNED"))
+
+
 def some_of(kinds):
     """Each kind with two built-ins in turn, and with all of them in the slow set."""
     for at, kind in enumerate(kinds):
-        yield pytest.param(kind, ["sum", BUILTINS[at % len(BUILTINS)]], id=kind)
+        if not _is_routine(kind):
+            yield pytest.param(kind, ["sum", BUILTINS[at % len(BUILTINS)]], id=kind)
         yield pytest.param(kind, BUILTINS, id=f"{kind}-all", marks=pytest.mark.slow)
 
 
@@ -126,7 +131,9 @@ def test_builtins_give_the_servers_answer(sql, kind, builtins):
                 assert ours == theirs, (name, key)
 
 
-@pytest.mark.parametrize("kind", [*NUMBERS, *KEYS])
+@pytest.mark.parametrize(
+    "kind", [pytest.param(kind, marks=[pytest.mark.slow] * _is_routine(kind)) for kind in NUMBERS | KEYS]
+)
 def test_keys_of_every_type_stay_apart(sql, kind):
     if kind in ("INET6", "UUID") and not sql.is_mariadb:
         pytest.skip("only MariaDB has this type")

@@ -158,9 +158,10 @@ def test_a_plugin(sql, launcher):
 @pytest.mark.parametrize(("end", "block"), [("sql", "db"), ("store", "redis")])
 def test_a_failed_connection_is_one_line_with_no_password(ends, either, end, block, change):
     end = ends[end]
-    document = flow(end.source(), end.sink())
+    document = flow(end.source(), end.sink(), workers=3)
     document["source"][block] |= {name: value or free_port() for name, value in change.items()}
-    (line,) = command(either, "run", document).fail().err.splitlines()
+    line, *others = command(either, "run", document).fail().err.splitlines()
+    assert others == []
     assert re.match(r"mapducer: (MySQL|Redis) at 127.0.0.1:\d+: .*; check ", line)
     assert "hunter2" not in line
     assert PASSWORD not in line
