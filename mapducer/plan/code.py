@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
+from mapducer.base.code_pickler import match_local_classes
 from mapducer.cluster.shipping import ship, unship
 
 T = TypeVar("T")
@@ -40,6 +41,7 @@ def own() -> list[Live[Any]]:
 @contextmanager
 def on_every_rank(code: Sequence[Live[Any]]) -> Iterator[None]:
     """Every rank has made these, so only their places in the list travel, and they need not pickle."""
+    match_local_classes([live.open() for live in code])
     before, _own[:] = _own.copy(), code
     try:
         yield

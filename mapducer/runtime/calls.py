@@ -45,5 +45,5 @@ def run_call(decide: Callable[[Team], Call], own: Sequence[Live[Any]] = (), comm
         runner.save_report(report)
         return report
 
-    with team_for_call(comm) as team, code.on_every_rank(own) if team.is_collective else nullcontext():
+    with team_for_call(comm) as team, code.on_every_rank(own) if team.runs_own_code else nullcontext():
         return team.lead(lead)

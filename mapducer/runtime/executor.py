@@ -11,8 +11,9 @@ from typing import Any
 from weakref import WeakSet, finalize
 
 from mapducer.base import leases
-from mapducer.base.errors import KidDied, MapducerError, notice
+from mapducer.base.errors import JobInterrupted, KidDied, MapducerError, notice
 from mapducer.base.tally import Tally
+from mapducer.cluster import signals
 from mapducer.cluster.teams import Team
 from mapducer.plan.identity import Key
 from mapducer.plan.interfaces import Sink
@@ -315,6 +316,8 @@ class Executor:
                 self._team.run(partial(ranks.dismiss, self._id), self._size)
         except KidDied:  # its work was done
             self._start_over()
+        except JobInterrupted as stop:  # the outcome is settled; a rank that was not dismissed cleans up at exit
+            signals.postpone(stop.signal)
         finally:
             if self._lease:
                 self._lease.release()

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from mapducer.cluster import exits
 from mapducer.cluster.world import World
 from mapducer.runtime.orders import Housekeeping, Order, Outcome
 from mapducer.runtime.schedule import Task
@@ -26,3 +27,12 @@ def dismiss(runner: int, _: World) -> None:
     """Free all that this rank holds for a runner."""
     if worker := _workers.pop(runner, None):
         worker.close()
+
+
+def _dismiss_all() -> None:
+    """A kid whose supervisor was killed gets no order to."""
+    while _workers:
+        _workers.popitem()[1].close()
+
+
+exits.at_exit(_dismiss_all)
