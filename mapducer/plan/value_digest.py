@@ -5,6 +5,7 @@ import gc
 import hashlib
 import io
 import marshal
+import mmap
 import os
 import re
 import sys
@@ -14,6 +15,7 @@ from types import BuiltinFunctionType, CodeType, GeneratorType, MappingProxyType
 from typing import Any, NamedTuple
 
 from mapducer.base.file_state import file_state
+from mapducer.base.user_code import is_users
 from mapducer.plan.bytecode import summary
 
 ATOMS = frozenset({str, bytes, int, float, complex, bool, type(None)})
@@ -96,7 +98,22 @@ def _node(value: Any, substitute: Substitute) -> _Node:
     numpy = sys.modules.get("numpy")
     if numpy and (kind in (numpy.ndarray, numpy.memmap) or issubclass(kind, numpy.generic)):
         return _Node(b"array", [kind.__name__, str(value.dtype), value.shape, _elements(value)])
-    return _Node(b"object", parts_of(value))
+    return _Node(b"object", parts_of(value) + _files_of(value))
+
+
+def _files_of(value: Any) -> list[Any]:
+    """A library's object may stand for a file that compiled code has opened, as a model or an HDF5 file does."""
+    module = type(value).__module__
+    package = module.partition(".")[0]
+    if package in sys.stdlib_module_names or package == "mapducer" or is_users(sys.modules.get(module)):
+        return []
+    paths = []
+    with suppress(Exception):
+        paths += [path for name, path in vars(value).items() if re.search("path|file", name)]
+        if getattr(value, "mode", "r") != "r":
+            return []
+        paths.append(value.filename)
+    return [file_state(path) for path in paths if type(path) is str and os.path.isfile(path)]
 
 
 def _elements(array: Any) -> object:
@@ -152,6 +169,8 @@ def _outline(value: Any) -> object:
         if isinstance(value, io.IOBase):
             name = getattr(value, "name", None)
             return file_state(name) if isinstance(name, str) and not value.closed and not value.writable() else None
+        if isinstance(value, mmap.mmap):
+            return hashlib.sha256(value).digest()
         if (sqlite := sys.modules.get("sqlite3")) and isinstance(value, sqlite.Connection):
             files = [row[2] for row in value.execute("PRAGMA database_list")]
             return [file_state(file) for file in files] if all(files) else list(value.iterdump())

@@ -117,6 +117,10 @@ class Checkpoint:
             self.tell(identity.change_since(earlier[-1]))
         if ("began", identity.key.exact) not in self._notes:
             self.write("began", identity.key, (tuple(identity.key), identity.place, identity.parts))
+        exact = Key(identity.key.exact, identity.key.exact)
+        then = self.read("environment", exact) if len(folders) == 1 else None  # trusted tasks had their own
+        if (now := self._checker.begin(then)) != then:
+            self.write("environment", exact, now, durable=then is not None)
         os.makedirs(folders[0], exist_ok=True)
         return folders[0], partial(_seals, folders, self._stale(_seals(folders, set())))
 

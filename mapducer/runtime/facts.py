@@ -24,6 +24,7 @@ _LAUNCH = r"""(?x)
     |(LOCAL_|NODE_)?RANK|(LOCAL_)?WORLD_SIZE|MASTER_(ADDR|PORT)|JOB_ID|NSLOTS|NCPUS|HOST|HOSTNAME
     |TMP|TEMP|PATH|LD_LIBRARY_PATH|PYTHONPATH|PYTHONHASHSEED|PWD|OLDPWD|SHLVL|_|STY|DISPLAY|COLUMNS|LINES
     |PYTEST_CURRENT_TEST|KRB5CCNAME|AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY|SESSION_TOKEN)"""
+_SECRET = "(?i)PASS|PWD|SECRET|TOKEN|KEY|CREDENTIAL"  # not even a digest is kept, unless a task reads it
 _SUBJECTS = {
     FILE: "the file {}",
     PROGRAM: "the file {}",
@@ -35,9 +36,14 @@ _SUBJECTS = {
 }
 
 
+@lru_cache(maxsize=4096)
 def describes_launch(variable: str) -> bool:
     """Such a variable differs from run to run, and says where a job runs, not what it computes."""
     return bool(re.fullmatch(_LAUNCH, variable))
+
+
+def _variables() -> list[str]:
+    return [name for name in os.environ if not describes_launch(name)]
 
 
 class Checker:
@@ -47,14 +53,30 @@ class Checker:
         """`trusting` passes over changes to code."""
         self._ignored = {WRITTEN, *((MODULE, PROGRAM) if trusting else ())}
         self._held: set[tuple[str, str, str | None]] = set()
+        self._then: dict[str, str] | None = None
+
+    def begin(self, then: dict[str, str] | None) -> dict[str, str]:
+        """Start a stage, with what this gave for it in the run before: the leader's environment, where that was steady.
+
+        A launcher may give another node other values than the leader has. Those count as changed when the leader's do.
+        """
+        now = {name: "" if re.search(_SECRET, name) else state_of(VARIABLE, name) or "" for name in _variables()}
+        self._then = then
+        if then is None:
+            return now
+        return {name: now[name] if now.get(name) == then.get(name) else "" for name in now | then}
 
     def changes(self, tasks: Sequence[Iterable[Sequence[Any]]]) -> list[str | None]:
         """For each task's facts, the first that no longer holds, as in "the file rates.csv"."""
         facts: list[set[Any]] = [set(map(tuple, some)) for some in tasks]
         every = set().union(*facts)
         written = {name for kind, name, *_ in every if kind == WRITTEN}
-        broken = {fact for fact in every if not self._holds(fact, written)}
-        self._held.update(fact[:3] for fact in every - broken)
+        broken = set()
+        for fact in sorted(every, key=lambda fact: fact[3]):
+            if self._holds(fact, written):
+                self._held.add(fact[:3])
+            else:
+                broken.add(fact)
         firsts = (min(some & broken, key=lambda fact: (fact[3], fact[:2]), default=None) for some in facts)
         return [fact and _SUBJECTS[fact[0]].format(fact[1]) for fact in firsts]
 
@@ -65,7 +87,10 @@ class Checker:
             return True
         if kind in PATHS and is_within(name, written):
             return True
-        return state_of(kind, name, written) == state or (kind == FOLDER and state_of(kind, name) == state)
+        now = state_of(kind, name, written)
+        if kind == VARIABLE and origin == OWN and self._then is not None and self._then.get(name) == now:
+            return True
+        return now == state or (kind == FOLDER and state_of(kind, name) == state)
 
 
 def state_of(kind: str, name: str, written: Collection[str] = ()) -> str | None:
@@ -80,7 +105,7 @@ def state_of(kind: str, name: str, written: Collection[str] = ()) -> str | None:
         value = os.environb.get(os.fsencode(name))
         return None if value is None else short_digest(value)
     if kind == ENVIRONMENT:
-        names = [name for name in os.environ if not describes_launch(name)]
+        names = _variables()
     else:
         try:
             names = [entry for entry in os.listdir(name) if os.path.abspath(os.path.join(name, entry)) not in written]

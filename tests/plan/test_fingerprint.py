@@ -89,6 +89,8 @@ CHANGES = {
     "class C:\n def m(self): return str(self)\n def __str__(self): return '@@'\nf = C().m": "the function C.__str__",
     "class B:\n def m(self): return @@\nclass C(B):\n def m(self): return super().m()\nf = C().m": "the function B.m",
     "class C:\n def __call__(self): return self.k\nf = C()\nf.k = @@": "a C",
+    "import mmap\nM = mmap.mmap(-1, 1)\nM[0] = @@\nf = lambda: M": "M",
+    "import pytest\nopen('t', 'w').write('@@')\nM = pytest.MonkeyPatch()\nM.model_path = 't'\nf = [M]": "an argument",
     "import re\nP = re.compile('@@')\nf = lambda x: P.match(x)": "P",
     "f = {'a': @@}.get": "an argument",
     "import numpy\nA = numpy.zeros(4).reshape(@@, -1)\nf = lambda x: A": "A",

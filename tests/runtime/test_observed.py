@@ -141,6 +141,17 @@ def test_a_file_that_the_script_changes_between_stages_loses_nothing():
     assert checker.changes([second]) == [None]
 
 
+def test_a_variable_that_differs_between_nodes_changes_when_the_leaders_does(monkeypatch):
+    on_another_node = facts_of(lambda: os.getenv("UNSET"))
+    then, verdicts = None, []
+    for value in "1121":
+        monkeypatch.setenv("UNSET", value)
+        checker = facts.Checker()
+        then = checker.begin(then)
+        verdicts += map(bool, checker.changes([on_another_node]))
+    assert verdicts[1:] == [False, True, True]
+
+
 def test_a_module_that_a_task_imports_counts_by_its_code(monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(tmp_path)
     Path("imported_late.py").write_text("STEP = 1")
