@@ -2,7 +2,9 @@
 
 import atexit
 import builtins
+import itertools
 import os
+import random
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
@@ -61,6 +63,7 @@ class Context(Reading):
         self.datasets: WeakSet[RDD] = WeakSet()
         self.runner.roots = partial(_nodes_of, self.datasets)
         self._checkpoints: list[leases.Lease] = []
+        self._seeds = itertools.count()
         self._has_failed = self._is_stopped = False
         atexit.register(self.stop)
 
@@ -124,6 +127,11 @@ class Context(Reading):
             self._checkpoints.append(leases.Lease(folder, _CHECKPOINT_PREFIX))
         except OSError as error:
             raise UsageError(f"cannot keep checkpoints in {folder!r}: {error.strerror}") from None
+
+    def seed_or_random(self, seed: int | None) -> int:
+        """A resumed script gets the seeds that its first run drew."""
+        draw = partial(random.SystemRandom().getrandbits, 64)
+        return self.runner.remember(f"seed {next(self._seeds)}", draw) if seed is None else seed
 
     def checkpoint_folder(self) -> str:
         if not self._checkpoints:

@@ -54,8 +54,8 @@ class Narrow(Core):
         if not fraction >= 0:
             raise BadValue(f"fraction must be 0 or more, not {fraction!r}")
         if not withReplacement:
-            return self._in_band(0, fraction, _seed(seed))
-        seed = _seed(seed)
+            return self._in_band(0, fraction, self.context.seed_or_random(seed))
+        seed = self.context.seed_or_random(seed)
 
         def step(xs: Iterator[Any], task: Task) -> Iterator[Any]:
             gap = _generator(seed, task.partition).expovariate
@@ -72,7 +72,7 @@ class Narrow(Core):
     def randomSplit(self, weights: Sequence[float], seed: int | None = None) -> list[Self]:
         if not (all(weight >= 0 for weight in weights) and 0 < sum(weights) < math.inf):
             raise BadValue(f"weights must be 0 or more, with a positive sum; got {weights!r}")
-        ends, seed = list(itertools.accumulate(weights, initial=0)), _seed(seed)
+        ends, seed = list(itertools.accumulate(weights, initial=0)), self.context.seed_or_random(seed)
         return [self._in_band(low / ends[-1], high / ends[-1], seed) for low, high in itertools.pairwise(ends)]
 
     def _in_band(self, low: float, high: float, seed: int) -> Self:
@@ -151,10 +151,6 @@ class Narrow(Core):
                 notice(f"{str(error).splitlines()[0]} (ignored, as checkCode is False)")
 
         return self._then("pipe", step)
-
-
-def _seed(seed: int | None) -> int:
-    return random.SystemRandom().getrandbits(64) if seed is None else seed
 
 
 def _generator(seed: int, partition: int) -> random.Random:

@@ -68,7 +68,7 @@ class RDD(Saving):
         if num < 0:
             raise BadValue(f"the sample size must be 0 or more, not {num}")
         starts = list(accumulate(self._counts("takeSample"), initial=0))
-        draw, rows = random.Random(seed), range(starts[-1])
+        draw, rows = random.Random(self.context.seed_or_random(seed)), range(starts[-1])
         chosen = draw.choices(rows, k=num) if withReplacement and rows else draw.sample(rows, min(num, len(rows)))
         wanted = set(chosen)
         picked = self._then(
@@ -142,7 +142,7 @@ class RDD(Saving):
         return edges, [counts[at] for at in range(len(edges) - 1)]
 
     def foreach(self, f: Function) -> None:
-        self._run("foreach", lambda xs: count(f(x) for x in xs))
+        self.map(f)._run("foreach", count)
 
     def foreachPartition(self, f: Function) -> None:
         def run(xs: Iterator[Any]) -> None:
