@@ -137,7 +137,7 @@ class Table(Formatted):
         from mapducer.io import rows, schemas
 
         maker = rows.RowMaker(self._format.key, self._format.types())
-        found = schemas.common_schema(maker.batch(column).schema for column in _runs(items))
+        found = schemas.common_schema(batch.schema for column in _runs(items) for batch in maker.batches(column))
         return found, maker.saw_pairs
 
     def settle(self, surveys: list[Any]) -> None:
@@ -152,8 +152,8 @@ class Table(Formatted):
         from mapducer.io import rows, schemas
 
         maker = rows.RowMaker(self._format.key, self._format.types())
-        batches = (schemas.conform(maker.batch(column), self._schema) for column in _runs(_counted(items, task)))
-        self._format.save(file, batches, self._schema)
+        made = (batch for column in _runs(_counted(items, task)) for batch in maker.batches(column))
+        self._format.save(file, (rows for batch in made for rows in schemas.conform(batch, self._schema)), self._schema)
 
 
 def for_records(file_format: "Format", given: Form = Form.RECORDS) -> Contents:

@@ -11,7 +11,7 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, repeat
 from typing import Any
 
@@ -32,26 +32,34 @@ class RowMaker:
         self._key_name, self._types = key_name, types
         self.saw_pairs = False
 
-    def batch(self, records: Column) -> Any:
+    def batches(self, records: Column) -> Iterator[Any]:
         """A pair whose value is None has only its key here, as other pairs' values may have fields."""
         self.saw_pairs |= _are_pairs(records)
         fields = _typed_fields(records, self._key_name)
         if fields is None:
-            fields = self._transposed(columns.decode(records))
-        elif _are_pairs(records) and (values := records.field(1)).null_count == len(values):
-            fields.pop(VALUE, None)
-        if not fields:
-            return pa.record_batch([pa.nulls(len(records))], [VALUE]).select([])
-        return pa.record_batch({name: self._array(name, field) for name, field in fields.items()})
+            objects = columns.decode(records)
+            self.saw_pairs |= any(map(_is_pair, objects))
+            yield from self._transposed([row if type(row) is dict else _row(row, self._key_name) for row in objects])
+            return
+        if _are_pairs(records) and not _has_fields(values := records.field(1)) and values.null_count == len(values):
+            del fields[VALUE]
+        yield self._batch(fields, len(records))
 
-    def _transposed(self, records: list[Any]) -> dict[str, Column]:
-        self.saw_pairs |= any(map(_is_pair, records))
-        rows = [record if type(record) is dict else _row(record, self._key_name) for record in records]
+    def _transposed(self, rows: list[dict[Any, Any]]) -> Iterator[Any]:
         names = dict.fromkeys(chain.from_iterable(rows))
+        if len(rows) > 1 and len(rows) * len(names) > schemas.MOST_CELLS:  # the rows' fields differ a lot
+            yield from self._transposed(rows[: len(rows) // 2])
+            yield from self._transposed(rows[len(rows) // 2 :])
+            return
         for name in names:
             if not isinstance(name, str):
                 raise UsageError(f"a dict with the key {brief(name)} is no row, as a column's name is text; use str()")
-        return {name: columns.encode([row.get(name) for row in rows]) for name in names}
+        yield self._batch({name: columns.encode([row.get(name) for row in rows]) for name in names}, len(rows))
+
+    def _batch(self, fields: dict[str, Column], rows: int) -> Any:
+        if not fields:
+            return pa.record_batch([pa.nulls(rows)], [VALUE]).select([])
+        return pa.record_batch({name: self._array(name, field) for name, field in fields.items()})
 
     def _array(self, name: str, field: Column) -> Any:
         kind = self._types.get(name)
@@ -157,8 +165,12 @@ def _is_regular(column: Column) -> bool:
     return column.type != PICKLED and not (pa.types.is_struct(column.type) and column.null_count)
 
 
+def _has_fields(values: Column) -> bool:
+    return bool(pa.types.is_struct(values.type) and values.type[0].name.startswith("."))
+
+
 def _named(values: Column) -> dict[str, Column]:
-    if pa.types.is_struct(values.type) and values.type[0].name.startswith("."):
+    if _has_fields(values):
         return {field.name[1:]: column for field, column in zip(values.type, values.flatten())}
     return {VALUE: values}
 

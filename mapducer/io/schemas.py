@@ -1,6 +1,6 @@
 """The one schema that all parts share, and batches made to fit it with no value changed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import reduce
 from typing import Any
 
@@ -10,6 +10,8 @@ from mapducer.base.errors import UsageError
 from mapducer.storage import columns, foreign
 
 REFUSALS = (pa.ArrowException, OverflowError, ValueError, TypeError)
+MOST_CELLS = 1 << 18  # in a batch that may be mostly nulls, which weigh nothing until they are made
+_MOST_COLUMNS = 50_000
 
 _types = pa.types
 # Types that pass the same test can be widened to each other. Left to itself, Arrow would also turn text into bytes.
@@ -29,7 +31,13 @@ def common_schema(schemas: Iterable[Any]) -> Any:
 def _absorb(fields: dict[str, Any], others: Iterable[Any], prefix: str) -> None:
     for other in others:
         field = fields.setdefault(other.name, other)
-        fields[other.name] = field.with_type(_common(field.type, other.type, prefix + other.name))
+        if field.type != other.type:
+            fields[other.name] = field.with_type(_common(field.type, other.type, prefix + other.name))
+    if len(fields) > _MOST_COLUMNS:
+        raise UsageError(
+            f"the dicts have over {_MOST_COLUMNS:,} different keys, such as {prefix + other.name!r}, and each would "
+            'be a column. Give a list of (key, value) pairs instead, or write "jsonl"'
+        )
 
 
 def _common(one: Any, other: Any, name: str) -> Any:
@@ -93,15 +101,18 @@ def _item_type(kind: Any, name: str) -> Any:
     return reduce(lambda item, _: pa.list_(item), getattr(kind, "shape", ())[1:], kind.value_type)
 
 
-def conform(batch: Any, schema: Any) -> Any:
-    """The batch with exactly this schema. A column that it lacks is null."""
+def conform(batch: Any, schema: Any) -> Iterator[Any]:
+    """The same rows in batches of exactly this schema. A column that they lack is null."""
     if batch.schema.equals(schema):
-        return batch
-    arrays = _arrays(dict(zip(batch.schema.names, batch.columns)), len(batch), schema, "")
-    for array, field in zip(arrays, schema):
-        if array.null_count and not field.nullable:
-            raise UsageError(f"a record has no value for {field.name!r}, which the schema says is not nullable")
-    return pa.record_batch(arrays, schema=schema)
+        yield batch
+        return
+    step = max(1, MOST_CELLS // max(1, len(schema) - batch.num_columns))
+    for rows in (batch[start : start + step] for start in range(0, len(batch), step)):
+        arrays = _arrays(dict(zip(rows.schema.names, rows.columns)), len(rows), schema, "")
+        for array, field in zip(arrays, schema):
+            if array.null_count and not field.nullable:
+                raise UsageError(f"a record has no value for {field.name!r}, which the schema says is not nullable")
+        yield pa.record_batch(arrays, schema=schema)
 
 
 def _arrays(found: dict[str, Any], rows: int, fields: Any, prefix: str) -> list[Any]:

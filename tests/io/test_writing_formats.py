@@ -3,6 +3,7 @@
 import dataclasses
 import datetime
 import gzip
+import importlib.util
 import json
 import os
 import tracemalloc
@@ -16,10 +17,13 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from launchers import require
 from sequential import add, output, parts, words, write_files, write_prose
+from xopen import xopen
 
 from mapducer import MapducerError, mapducer
 from mapducer.formats import Csv, Format, JsonLines, Parquet, Text
+from mapducer.io import schemas
 
 Point = namedtuple("Point", "x y")
 
@@ -155,6 +159,34 @@ def test_nothing_is_changed_to_fit_a_column(solo, values):
         with pytest.raises(MapducerError, match="'odd'"):
             save(solo, partitions)
         assert not os.path.exists("out")
+
+
+def test_dicts_whose_keys_never_repeat(solo, monkeypatch):
+    monkeypatch.setattr(schemas, "MOST_CELLS", 100)
+    monkeypatch.setattr(schemas, "_MOST_COLUMNS", 40)
+    rows = [{f"n{at}": at} for at in range(41)]
+    save(solo, [rows[:40]])
+    assert [{name: n for name, n in row.items() if n is not None} for row in table().to_pylist()] == rows[:40]
+    with pytest.raises(MapducerError, match=r"over 40 different keys.*jsonl"):
+        save(solo, [rows])
+
+
+@pytest.mark.parametrize("form", ["parquet", "csv", "csv.gz", "jsonl", "jsonl.zst"])
+def test_other_tools_read_a_folder_as_it_is(solo, form):
+    require(all(map(importlib.util.find_spec, ("duckdb", "pandas", "polars"))), "pandas, Polars or DuckDB")
+    import duckdb
+    import pandas as pd
+    import polars as pl
+
+    save(solo, [[("a", 1.5)], [], [("b", 2), ("c", 3)]], form)
+    wanted, kind = [("a", 1.5), ("b", 2), ("c", 3)], form.partition(".")[0]
+    assert duckdb.sql(f"from 'out/*.{form}'").fetchall() == wanted
+    scan = {"parquet": pl.scan_parquet, "csv": pl.scan_csv, "jsonl": pl.scan_ndjson}[kind]
+    # Polars takes the columns of a CSV file that has only a header for text.
+    assert scan("out").cast({"value": pl.Float64}).collect().rows() == wanted
+    read = {"csv": pd.read_csv, "jsonl": lambda path: pd.read_json(xopen(path), lines=True)}.get(kind)
+    frames = map(read, sorted(Path("out").iterdir())) if read else [pd.read_parquet("out")]
+    assert [tuple(row) for frame in frames for row in frame.values] == wanted
 
 
 def test_json_lines_keeps_records_as_they_are_or_refuses(solo):

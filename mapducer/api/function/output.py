@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from mapducer.base.errors import UsageError
 from mapducer.io.contents import Contents, Lines, for_records
+from mapducer.io.formats.base import Format
 from mapducer.io.formats.names import parse_format
 from mapducer.io.formats.text import Text
 from mapducer.io.line_format import LineFormat
@@ -21,7 +22,7 @@ def parse_output(outputformat: Live[Any]) -> Output:
     given = outputformat.open()
     if isinstance(given, str) and "%" in given:
         return Output(Lines(), Live(LineFormat.parse(given)))
-    if callable(given) and not isinstance(given, type):
+    if callable(given) and not (isinstance(given, type) and issubclass(given, Format)):
         check_function("outputformat", given, "key, result")
         return Output(Lines(), outputformat)
     try:
