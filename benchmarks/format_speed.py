@@ -1,11 +1,13 @@
 """Each format's reader and writer, beside the library that a script would call."""
 
 import csv
-import io
 import os
 import pickle
 import random
 import time
+from functools import partial
+from itertools import chain
+from operator import itemgetter
 
 import data
 import harness
@@ -16,25 +18,34 @@ CHUNK = 4096
 
 
 def formats():
-    """Each reader, as a job on one rank, and each format's writer, beside the bare library. CPU seconds."""
+    """Each reader and writer, as a job on one rank, beside the bare library. In CPU seconds, once imports are done."""
     import pyarrow as pa
+    import pyarrow.parquet as pq
 
     folder = data.HOME / f"formats_{ROWS}"
     folder.mkdir(parents=True, exist_ok=True)
-    chunks = list(orders())
-    batches = list(map(pa.RecordBatch.from_pylist, chunks))
-    lines = [[record["note"] for record in chunk] for chunk in chunks]
-    given = {"text": lines, "csv": batches, "parquet": batches, "jsonl": chunks, "jsonl.zst": chunks, "pickle": chunks}
+    source = folder / "source.parquet"
+    pq.write_table(pa.Table.from_batches(map(pa.RecordBatch.from_pylist, orders())), source)
     for name, (library, write) in WRITERS.items():
-        path = folder / f"orders.{name}"
-        bare = measured(lambda: saved(path, write, given[name]), lambda: our_records(path, name))  # noqa: B023
-        ours = measured(lambda: saved(path, our_writer(name), given[name]), lambda: our_records(path, name))  # noqa: B023
-        row(f"write {name}", ours, {library: bare}, notes="the format alone")
+        compare_writers(name, library, partial(saved, folder / name, write, source), source, folder / name)
     for (name, as_batches), (library, read) in READERS.items():
-        path = folder / f"orders.{name}"
-        ours = measured(lambda: our_count(path, name, as_batches))  # noqa: B023
-        bare = measured(lambda: counted(read(path), as_batches))  # noqa: B023
+        ours = measured(partial(our_count, folder / name, name, as_batches))
+        bare = measured(partial(bare_count, read, folder / name, as_batches))
         row(f"read {name}{', batches' * as_batches}", ours, {library: bare})
+
+
+def compare_writers(name, library, bare_write, source, path):
+    """Both read the records from one Parquet file."""
+    from mapducer import Context
+
+    def our_write():
+        with Context(1, progress=False) as sc:
+            records = sc.read(source, "parquet", 1)
+            records = records.map(itemgetter("note")) if name == "text" else records
+            records.write(path.with_name("ours"), name, overwrite=True)
+
+    ours = measured(our_write, partial(our_records, path.with_name("ours"), name))
+    row(f"write {name}", ours, {library: measured(bare_write, partial(our_records, path, name))})
 
 
 def orders():
@@ -63,9 +74,13 @@ def measured(action, answer=None):
     return Timed(min(seconds), answer() if answer else result)
 
 
-def saved(path, write, chunks):
+def saved(path, write, source):
     with open(path, "wb") as file:
-        write(file, chunks)
+        write(file, read_parquet_batches(source))
+
+
+def bare_count(read, path, as_batches):
+    return counted(read(path), as_batches)
 
 
 def counted(items, as_batches):
@@ -92,50 +107,49 @@ def our_records(path, name):
     return our_job(lambda _, rows: [(0, sum(map(digest, rows)))], path, name)
 
 
-def our_writer(name):
-    from mapducer.io.formats.names import parse_format
+def write_text(file, batches):
+    for batch in batches:
+        file.write(("\n".join(map(itemgetter("note"), batch.to_pylist())) + "\n").encode())
 
-    return lambda file, chunks: parse_format("format", name).save(file, chunks, getattr(chunks[0], "schema", None))
 
-
-def write_text(file, chunks):
-    for lines in chunks:
-        file.write(("\n".join(lines) + "\n").encode())
+def write_batches(writer, file, batches):
+    first = next(batches)
+    with writer(file, first.schema) as opened:
+        for batch in chain([first], batches):
+            opened.write_batch(batch)
 
 
 def write_csv(file, batches):
     import pyarrow.csv
 
-    with pyarrow.csv.CSVWriter(file, batches[0].schema) as writer:
-        for batch in batches:
-            writer.write_batch(batch)
+    write_batches(pyarrow.csv.CSVWriter, file, batches)
 
 
 def write_parquet(file, batches):
-    import pyarrow as pa
     import pyarrow.parquet as pq
 
-    pq.write_table(pa.Table.from_batches(batches), file)
+    write_batches(pq.ParquetWriter, file, batches)
 
 
-def write_json(file, chunks):
-    import orjson
+def write_json(file, batches):
+    from msgspec.json import Encoder
 
-    for chunk in chunks:
-        file.write(b"\n".join(map(orjson.dumps, chunk)) + b"\n")
+    for batch in batches:
+        file.write(Encoder().encode_lines(batch.to_pylist()))
 
 
-def write_packed_json(file, chunks):
+def write_packed_json(file, batches):
     from xopen import xopen
 
     with xopen(file, "wb", threads=0, format="zst") as packed:
-        write_json(packed, chunks)
+        write_json(packed, batches)
 
 
-def write_pickles(file, chunks):
+def write_pickles(file, batches):
     file.write(b"mapducer pickles 1\n")
-    for chunk in [*chunks, None]:
-        pickle.dump(chunk, file, 5)
+    for batch in batches:
+        pickle.dump(batch.to_pylist(), file, 5)
+    pickle.dump(None, file, 5)
 
 
 def read_text(path):
@@ -145,14 +159,15 @@ def read_text(path):
 
 
 def read_json(path):
-    import orjson
+    from msgspec.json import Decoder
     from xopen import xopen
 
-    return map(orjson.loads, xopen(path, "rb", threads=0))
+    return map(Decoder().decode, xopen(path, "rb", threads=0))
 
 
 def read_csv_rows(path):
-    return csv.DictReader(io.StringIO(path.read_text(), newline=""))
+    with open(path, encoding="utf-8", newline="") as file:
+        yield from csv.DictReader(file)
 
 
 def read_csv_batches(path):
@@ -170,7 +185,7 @@ def read_csv_batches(path):
 def read_parquet_batches(path):
     import pyarrow.parquet as pq
 
-    return pq.ParquetFile(path).iter_batches(use_threads=False)
+    return pq.ParquetFile(path).iter_batches(8192, use_threads=False)
 
 
 def read_parquet_rows(path):
@@ -189,14 +204,14 @@ WRITERS = {
     "text": ("str.join", write_text),
     "csv": ("pyarrow", write_csv),
     "parquet": ("pyarrow", write_parquet),
-    "jsonl": ("orjson", write_json),
-    "jsonl.zst": ("orjson and xopen", write_packed_json),
+    "jsonl": ("msgspec", write_json),
+    "jsonl.zst": ("msgspec and xopen", write_packed_json),
     "pickle": ("pickle", write_pickles),
 }
 READERS = {
     ("text", False): ("open", read_text),
-    ("jsonl", False): ("orjson", read_json),
-    ("jsonl.zst", False): ("orjson and xopen", read_json),
+    ("jsonl", False): ("msgspec", read_json),
+    ("jsonl.zst", False): ("msgspec and xopen", read_json),
     ("csv", False): ("csv.DictReader", read_csv_rows),
     ("csv", True): ("pyarrow", read_csv_batches),
     ("parquet", False): ("pyarrow", read_parquet_rows),
