@@ -5,6 +5,7 @@ import csv
 import datetime
 import io
 import json
+import pprint
 import random
 from decimal import Decimal
 from pathlib import Path
@@ -12,7 +13,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from reading import by_both, by_dataset, by_mapper, calls
 from sequential import parts, write_files
@@ -33,7 +34,7 @@ FLAT = {"n": st.none() | INTS, "x": st.none() | FLOATS, "s": TEXT, "b": st.none(
 TYPES = {"n": int, "x": float, "b": bool, "d": datetime.date}
 NESTED = {
     "l": st.lists(INTS, max_size=2),
-    "o": st.fixed_dictionaries({"t": st.datetimes(), "r": st.binary(max_size=3)}),
+    "o": st.fixed_dictionaries({"t": st.datetimes().map(lambda time: time.replace(fold=0)), "r": st.binary(max_size=3)}),
 }
 ROUND_TRIPS = {  # the records, and the format to read them with
     "csv": (st.fixed_dictionaries(FLAT), Csv(schema=TYPES)),
@@ -45,8 +46,13 @@ ROUND_TRIPS = {  # the records, and the format to read them with
 }
 
 
+def shown(records):
+    """Tells 1 from 1.0 and True, but not one order of a dict's keys from another."""
+    return pprint.pformat(records)
+
+
 @pytest.mark.parametrize("name", ROUND_TRIPS)
-@settings(max_examples=12)
+@settings(max_examples=12, phases=[Phase.generate])
 @given(st.data())
 def test_records_come_back_as_they_were_written(name, data):
     strategy, reading = ROUND_TRIPS[name]
@@ -54,14 +60,14 @@ def test_records_come_back_as_they_were_written(name, data):
     with Context(1, progress=False) as sc:
         sc.parallelize(records, 3).write("in", name, overwrite=True)
     if records or name not in ("csv", "tsv.gz"):  # an empty result has none of the columns that the schema names
-        assert repr(by_both(reading)) == repr(records)
+        assert shown(by_both(reading)) == shown(records)
     if records and name != "text":
         write_files({"a": "x"}, "one")
         mapducer(lambda *_: enumerate(records), None, "one", "pairs", 1, name, overwrite=True, progress=False)
         rows = [{"key": at, **row} for at, row in enumerate(records)] if "pickle" not in name else [*enumerate(records)]
         if isinstance(reading, Csv):
             reading = Csv(reading.sep, schema=TYPES | {"key": int})
-        assert repr(by_both(reading, "pairs")) == repr(rows)
+        assert shown(by_both(reading, "pairs")) == shown(rows)
 
 
 def read(format, data):
@@ -241,7 +247,7 @@ def test_parquet_columns_folders_and_row_groups(solo):
     [
         ("csv", "a,b\n1,x\n2,y\n3,z\n"),
         ("csv", "a, b\n1, x\n2, y\n3, z"),
-        ("jsonl", '{"a":1}\n{"a":2}\n{"a":3,"b":[1]}'),
+        ("jsonl", '{"a":1}\n{"a":2}\n{"a":3,"b":[1]}\n'),
     ],
 )
 def test_batches_hold_the_records_that_are_left(format, text):

@@ -54,7 +54,8 @@ THEIR_WRITERS = {
     "pandas": """
 table = pandas.DataFrame(rows)
 table.to_parquet("in/parquet"), table.to_csv("in/csv.gz", index=False), table.to_csv("in/tsv", sep="\\t", index=False)
-table.to_json("in/jsonl", orient="records", lines=True), table.assign(day=7).to_parquet("in/hive", partition_cols=["day"])
+table.to_json("in/jsonl", orient="records", lines=True)
+table.assign(day=7).to_parquet("in/hive", partition_cols=["day"])
 """,
     "polars": """
 table = polars.DataFrame(rows, infer_schema_length=None)

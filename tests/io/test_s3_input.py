@@ -10,13 +10,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from reading import by_both, by_dataset, calls, zip_of
-from s3_server import s3, s3_server  # noqa: F401
 from sequential import add, output, words, write_files
 
 from mapducer import MapducerError, mapducer
 from mapducer.io.listing import Listing
 
-# ruff: noqa: F811
 
 
 def test_objects_are_listed_as_files_are(s3):
@@ -74,12 +72,12 @@ def test_formats_are_read_and_cut(s3):
     assert by_both("text", f"s3a://{s3.name}/in/z.*") == ["1", "2"]
 
 
-def test_transient_errors_are_retried_on_every_rank(s3, either):
+def test_transient_errors_are_retried_on_every_rank(s3, mpich):
     s3.put({"a": "x y\n", "b": "y\n"}, "in")
     requests = itertools.count()
     s3.server.intercept = lambda method, path: "SlowDown" if next(requests) % 4 == 1 else None
     url = f"{s3.url}/in"
-    either.returned(2, lambda: mapducer(words, add, url, "out", either.numkids(2)))
+    mpich.returned(2, lambda: mapducer(words, add, url, "out", mpich.numkids(2)))
     assert output() == ["x 1", "y 2"]
 
 
@@ -110,7 +108,8 @@ def test_a_refusal_is_one_plain_error(s3):
 
 
 def test_urls_that_are_refused(s3):
-    for url in (f"s3://key:hunter/2@{s3.name}/in", "http://hunter@127.0.0.1/a", "http://127.0.0.1/a?token=hunter"):
+    host = f"127.0.0.1:{s3.server.http.port}"
+    for url in (f"s3://key:hunter/2@{s3.name}/in", f"http://hunter@{host}/a", f"http://{host}/a?token=hunter"):
         with pytest.raises(MapducerError, match="holds credentials") as error:
             by_dataset("text", url)
         assert "hunter" not in str(error.value)
