@@ -34,7 +34,9 @@ FLAT = {"n": st.none() | INTS, "x": st.none() | FLOATS, "s": TEXT, "b": st.none(
 TYPES = {"n": int, "x": float, "b": bool, "d": datetime.date}
 NESTED = {
     "l": st.lists(INTS, max_size=2),
-    "o": st.fixed_dictionaries({"t": st.datetimes().map(lambda time: time.replace(fold=0)), "r": st.binary(max_size=3)}),
+    "o": st.fixed_dictionaries(
+        {"t": st.datetimes().map(lambda time: time.replace(fold=0)), "r": st.binary(max_size=3)}
+    ),
 }
 ROUND_TRIPS = {  # the records, and the format to read them with
     "csv": (st.fixed_dictionaries(FLAT), Csv(schema=TYPES)),
@@ -219,6 +221,10 @@ def test_what_json_and_csv_write(solo):
     records = [{"a": 2**70, "b": (1, "\ud800")}, {"c": datetime.date(2026, 1, 2)}]
     solo.parallelize(records).write("json", JsonLines(default=str))
     assert by_dataset("jsonl", "json") == [{"a": 2**70, "b": [1, "\ud800"]}, {"c": "2026-01-02"}]
+    with pytest.raises(MapducerError, match="object at 0x"):
+        solo.parallelize([{"a": object()}]).write("address", JsonLines(default=str))
+    solo.parallelize([{"a": 1, "b": (1, 2)}]).write("typed", JsonLines(schema={"a": float}))
+    assert list(parts("typed").values()) == [b'{"a":1.0,"b":[1,2]}\n']
     solo.parallelize([{"a": 1.0, "b": "x"}, {"a": 1e300, "b": "y"}, {"a": None, "b": None}]).write("out", "csv")
     assert parts() == {"part-00000.csv": b'a,b\n1.0,x\n1e+300,y\n"",\n'}
 

@@ -16,7 +16,7 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 from launchers import ROOT
-from reading import by_both, by_dataset, by_mapper, calls, tar_of, zip_of
+from reading import by_both, by_dataset, calls, tar_of, zip_of
 from sequential import add, lines_of, output, words, write_files
 
 from mapducer import Context, MapducerError, mapducer, stream
@@ -240,17 +240,20 @@ def test_a_line_past_the_limit_is_refused_before_it_is_held(pack, monkeypatch):
     monkeypatch.setattr(source, "_LONG_LINE", 1 << 20)
     write_files({"long": pack((b"x" * (3 << 20) + b"\n") * 9), "endless": pack(b"a\n" + b"x" * (25 << 20))})
     assert [len(line) for line in by_both("text", "in/long")] == [3 << 20] * 9
-    tracemalloc.start()
-    try:
-        for read in (
-            lambda: calls(lambda _, handle: list(handle), "in/endless"),
-            lambda: by_mapper("csv", "in/endless"),
-        ):
-            with pytest.raises(MapducerError, match=r"in/endless.*longer than the limit"):
-                read()
-        assert tracemalloc.get_traced_memory()[1] < 12 << 20
-    finally:
-        tracemalloc.stop()
+
+    def take_all(_, lines):
+        tracemalloc.start()
+        try:
+            list(lines)
+        finally:
+            peaks.append(tracemalloc.get_traced_memory()[1])
+            tracemalloc.stop()
+
+    peaks = []
+    for inputformat in (None, "csv"):
+        with pytest.raises(MapducerError, match=r"in/endless.*longer than the limit"):
+            calls(take_all, "in/endless", inputformat=inputformat)
+    assert max(peaks) < 12 << 20
     in_pieces = calls(lambda _, handle: sum(map(len, iter(lambda: handle.read(1 << 16), ""))), "in/endless")
     assert in_pieces == [(25 << 20) + 2]
 

@@ -16,7 +16,6 @@ from mapducer import MapducerError, mapducer
 from mapducer.io.listing import Listing
 
 
-
 def test_objects_are_listed_as_files_are(s3):
     names = [
         "a.txt",

@@ -1,6 +1,7 @@
 """Writing CSV: with Arrow's writer where it can do the job, and otherwise with its string kernels."""
 
 from collections.abc import Iterable
+from functools import reduce
 from typing import IO, Any
 
 import numpy as np
@@ -11,11 +12,11 @@ import pyarrow.csv
 from mapducer.base.errors import UsageError, brief
 from mapducer.io.formats.csv_dialect import Dialect
 from mapducer.io.formats.tables import is_text, leaf_types
+from mapducer.storage import buffers
 
 _KINDS = ("is_integer", "is_floating", "is_decimal", "is_boolean", "is_null", "is_date", "is_time", "is_timestamp")
 _USUAL_SEPARATORS = ",;\t|"  # no number or date holds one
 _NULLS = {"null_handling": "replace"}
-_join = pc.binary_join_element_wise
 
 
 def check(schema: pa.Schema) -> None:
@@ -33,7 +34,7 @@ def write(
 ) -> None:
     check(schema)
     if header and schema.names:
-        _write(file, pa.record_batch([[name] for name in schema.names], schema.names), dialect)
+        _write(file, pa.record_batch([buffers.of_strings([name]) for name in schema.names], schema.names), dialect)
     for batch in batches:
         if len(batch):
             _write(file, batch, dialect)
@@ -58,8 +59,8 @@ def _write(file: IO[bytes], batch: pa.RecordBatch, dialect: Dialect) -> None:
     quote = dialect.quote or ""
     texts = [field.text(dialect, always) for field in fields]
     if has_empty_rows:  # they would pass for blank lines
-        empty = np.logical_and.reduce([text.is_null().to_numpy(zero_copy_only=False) for text in texts])
-        texts[0] = pc.if_else(empty, 2 * quote, texts[0])
+        empty = reduce(pc.and_, [text.is_null() for text in texts])
+        texts[0] = pc.if_else(empty, _scalar(2 * quote), texts[0])
     file.write(_bytes_of(_join(*texts[:-1], _join(texts[-1], "\n", "", **_NULLS), dialect.sep, **_NULLS)))
 
 
@@ -101,18 +102,29 @@ def _text(column: pa.Array) -> pa.Array:
     text = column.cast(pa.string())
     if not (whole := _whole(column)).any():
         return text
-    some = text.filter(whole)
-    points = pc.if_else(pc.ascii_is_decimal(pc.ascii_ltrim(some, "-")), ".0", "")  # not for 1e+20 or inf
+    some = text.filter(buffers.of_numbers(whole))
+    points = pc.if_else(pc.ascii_is_decimal(pc.ascii_ltrim(some, "-")), _scalar(".0"), _scalar(""))  # not 1e+20, inf
     places = np.where(whole, len(text) - 1 + np.cumsum(whole), np.arange(len(text)))
-    return pa.concat_arrays([text, _join(some, points, "")]).take(places)
+    return buffers.take(pa.concat_arrays([text, _join(some, points, "")]), places)
 
 
 def _whole(column: pa.Array) -> np.ndarray[Any, Any]:
     """The whole floats. Arrow writes 1.0 as `1`, and other tools would then take a part's column for integers."""
     if not pa.types.is_floating(column.type):
         return np.zeros(0, bool)
-    numbers = column.to_numpy(zero_copy_only=False)
-    return numbers == np.floor(numbers)  # type: ignore[no-any-return]
+    numbers = buffers.numbers(column)
+    with np.errstate(invalid="ignore"):  # a null's place holds anything
+        return numbers == np.floor(numbers)  # type: ignore[no-any-return]
+
+
+def _join(*texts: Any, **options: str) -> pa.Array:
+    """The last is the separator."""
+    return pc.binary_join_element_wise(*(_scalar(text) if isinstance(text, str) else text for text in texts), **options)
+
+
+def _scalar(text: str) -> pa.Scalar:
+    """`pa.scalar` would import pandas, if that is installed."""
+    return buffers.of_strings([text])[0]
 
 
 def _offsets(text: pa.Array) -> np.ndarray[Any, Any]:

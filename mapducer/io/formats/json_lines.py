@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import IO, TYPE_CHECKING, Any
 
 from mapducer.base.errors import UsageError, brief
@@ -96,11 +97,19 @@ class JsonLines(Format):
         if type(value).__module__ == "numpy" and value.dtype.kind in "biufU":
             return self._plain(value.tolist(), place)
         if self.default:
-            return self._plain(self.default(value), place)
+            made = _whole_text().call(self.default, value)
+            return self._plain(_whole_text().checked(made, value) if isinstance(made, str) else made, place)
         raise UsageError(
             f"{place} holds the {type(value).__name__} {brief(value)}, which JSON has no type for. "
             'Convert it, or use JsonLines(default=str), or write "parquet" or "pickle"'
         )
+
+
+@cache
+def _whole_text() -> Any:
+    from mapducer.io.whole_text import WholeText
+
+    return WholeText()
 
 
 def _one_by_one(block: bytes, decode: Callable[[bytes], Any], source: Source) -> Iterator[Any]:

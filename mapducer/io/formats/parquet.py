@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 
 _CODECS = {None: "snappy", "gz": "gzip", "zst": "zstd"}
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-_MOST_ROWS = 8192
+_MOST_ROWS = 65536
+_PROBE_ROWS = 64
 _LONG_VALUE = 256  # bytes; a dictionary and statistics cost more than they give for such text
 
 
@@ -84,14 +85,15 @@ class Parquet(Format):
             if stored.count(name) > 1:
                 raise UsageError(f"the file has two columns named {name!r}; name the others with columns=")
         wanted = [name for name in names if name in stored]
+        most = 0
         for group, rows in _row_groups(file, wanted, source):
-            for batch in file.iter_batches(rows, [group], wanted, use_threads=False):
+            if rows > _PROBE_ROWS and not most:  # values that repeat take far more room here than in the file
+                probe = next(file.iter_batches(_PROBE_ROWS, [group], wanted, use_threads=False))
+                most = max(1, len(probe) * MIB // max(1, probe.nbytes))
+            for batch in file.iter_batches(min(rows, most or rows), [group], wanted, use_threads=False):
                 if folders or types or batch.schema.names != names:
                     columns = {
-                        name: pa.repeat(pa.scalar(folders[name], pa.string()), len(batch))
-                        if name in folders
-                        else batch[name]
-                        for name in names
+                        name: _repeated(folders[name], len(batch)) if name in folders else batch[name] for name in names
                     }
                     typed = {name: cast(name, columns[name], types[name]) for name in names if name in types}
                     batch = pa.record_batch(columns | typed)
@@ -126,6 +128,14 @@ class Parquet(Format):
 def _folder_columns(path: str) -> Iterator[tuple[str, str | None]]:
     for name, value in re.findall(r"(?:^|/)([^/=]+)=([^/]*)(?=/)", path):
         yield unquote(name), None if value == _HIVE_NULL else unquote(value)
+
+
+def _repeated(value: str | None, count: int) -> "pa.Array":
+    import pyarrow as pa
+
+    from mapducer.storage import buffers
+
+    return pa.nulls(count, pa.string()) if value is None else pa.repeat(buffers.of_strings([value])[0], count)
 
 
 def _row_groups(file: Any, names: list[str], source: Source) -> Iterator[tuple[int, int]]:
@@ -163,7 +173,9 @@ def _gathered(batches: Iterable["pa.RecordBatch"], size: int) -> Iterator[list["
 
 
 def _tuning(table: "pa.Table | None") -> dict[str, Any]:
-    if table is None or any(kind.num_fields for kind in table.schema.types):
+    if table is None or any(kind.num_fields or hasattr(kind, "storage_type") for kind in table.schema.types):
         return {}
     short = [name for name in table.column_names if table[name].nbytes <= _LONG_VALUE * len(table)]
-    return {"use_dictionary": short, "write_statistics": short}
+    first = table.slice(0, 4096)
+    repeating = [name for name in short if len(first[name].unique()) < 0.9 * len(first)]
+    return {"use_dictionary": repeating, "write_statistics": short}

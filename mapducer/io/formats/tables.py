@@ -6,24 +6,26 @@ from typing import Any
 import pyarrow as pa
 
 from mapducer.base.errors import UsageError
+from mapducer.storage import columns, foreign
 
 REFUSALS = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError, UnicodeError)
 
 
 def to_rows(batch: pa.RecordBatch) -> list[dict[str, Any]]:
-    return batch.to_pylist()  # type: ignore[no-any-return]
+    """The same values as a dataset's functions see."""
+    return columns.decode(foreign.from_batch(batch))
 
 
 def to_batch(records: list[Any], types: dict[str, pa.DataType]) -> pa.RecordBatch:
     """Dicts are rows. Any other records make the one column `value`."""
     if all(type(record) is dict for record in records):
         names = dict.fromkeys([*types, *(name for row in records for name in row)])
-        columns = {name: [row.get(name) for row in records] for name in names}
+        fields = {name: [row.get(name) for row in records] for name in names}
     else:
-        columns = {"value": records}
-    if not columns:
+        fields = {"value": records}
+    if not fields:
         return pa.RecordBatch.from_struct_array(pa.array(records, pa.struct([])))
-    return pa.record_batch({name: _column(name, values, types.get(name)) for name, values in columns.items()})
+    return pa.record_batch({name: _column(name, values, types.get(name)) for name, values in fields.items()})
 
 
 def _column(name: str, values: list[Any], kind: pa.DataType | None) -> pa.Array:
