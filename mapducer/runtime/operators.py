@@ -3,21 +3,24 @@
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial, singledispatch
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 
 from mapducer.plan.interfaces import Form
+from mapducer.plan.joins import Probe, Spares
 from mapducer.plan.nodes import Cache, Combined, Node, Read, Reduce, Shuffle, Steps
 from mapducer.plan.steps import fused
 from mapducer.runtime import routing
 from mapducer.runtime.attempt import AtPartition, Attempt
 from mapducer.runtime.forms import converted
 from mapducer.runtime.store import Cursor, Held
+from mapducer.shuffle import join
+from mapducer.shuffle.aggregate import First
 from mapducer.shuffle.sort import sorted_pairs
 from mapducer.storage import buffers
-from mapducer.storage.pairs import Pairs, rechunk
+from mapducer.storage.pairs import Pairs, rechunk, stable_order
 from mapducer.storage.spool import Pile
 
 Stream = tuple[Iterable[Any], Form]
@@ -187,13 +190,60 @@ def _by_partition(
 
 def _labelled(attempt: Attempt, shuffle: Shuffle, first: int, batches: Iterable[Pairs]) -> Held:
     """A bucket's pairs in order of partition. The pile lasts as long as the attempt."""
-    space, labels_of = attempt.space, routing.labeller(shuffle, attempt)
+    space, labels_of = attempt.space, routing.partitioner(shuffle, attempt, first)
     counts = np.zeros(shuffle.layout.span, np.int64)
     labelled, ordered = attempt.new_pile(), attempt.new_pile()
-    for pairs in rechunk(batches, space.budget.chunk):
-        labels = labels_of(pairs).astype(np.int64) - first
+    chunks = rechunk(batches, space.budget.bucket // 4)
+    head = list(islice(chunks, 2))
+    fits = len(head) < 2
+    for pairs in chain((head.pop(0) for _ in range(len(head))), chunks):
+        labels = labels_of(pairs)
         counts += np.bincount(labels, minlength=len(counts))
-        labelled.extend([Pairs(buffers.of_numbers(labels), pairs.as_records())])
+        if fits:
+            ordered.extend([pairs.take(stable_order(labels, len(counts)))])
+        else:
+            labelled.extend(Pairs(buffers.of_numbers(labels), pairs.as_records()).slices(space.budget.chunk))
     ordered.extend(Pairs.of_records(pairs.values) for pairs in sorted_pairs(space, labelled, consume=True))
     labelled.free()
     return Held(ordered, [0, *np.cumsum(counts).tolist()])
+
+
+@_stream.register
+def _spares(node: Spares, attempt: Attempt, partitions: range) -> Stream:
+    shuffle: Any = node.parents[0]
+    buckets = (shuffle.layout.buckets_of(some.start).start for _, some in node.inputs(partitions))
+    batches = chain.from_iterable(_ticking(attempt, attempt.store.pile(shuffle.id, bucket)) for bucket in buckets)
+    if node.only_keys:
+        return First().combine(attempt.space, (Pairs(pairs.keys) for pairs in batches)), Form.PAIRS
+    return batches, Form.PAIRS
+
+
+@_stream.register
+def _probe(node: Probe, attempt: Attempt, partitions: range) -> Stream:
+    space, (big, shared) = attempt.space, node.parents
+    pile = attempt.store.pile(shared.id, 0)
+
+    def matches(batches: Iterator[Pairs]) -> Iterator[Pairs]:
+        if pile.weight > space.budget.bucket:  # it was not small after all
+            (held := attempt.new_pile()).extend(rechunk(batches, space.budget.chunk))
+            yield from join.joined(space, held, pile, node.keep_big, False)
+            held.free()
+        else:
+            if node.id not in attempt.memo:
+                attempt.memo[node.id] = join.HashJoin(space, Pairs.concat(pile))
+            yield from attempt.memo[node.id].joined(batches, node.keep_big, False)
+
+    if node.how == "filter":
+        if not pile.rows:
+            return (), Form.PAIRS
+        pile = attempt.memo.get(shared.id) or _distinct(attempt, pile)
+        attempt.memo[shared.id] = pile
+        found = matches(read(big, attempt, partitions, Form.PAIRS))
+        return (Pairs(pairs.keys, pairs.values.field(0)) for pairs in found), Form.PAIRS
+    found = matches(read(big, attempt, partitions, Form.PAIRS))
+    return (found if node.how == "left" else map(join.swapped, found)), Form.PAIRS
+
+
+def _distinct(attempt: Attempt, pile: Pile) -> Pile:
+    (distinct := attempt.new_pile()).extend(First().merged(attempt.space, pile))
+    return distinct

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from mapducer.shuffle.group import pieces
+from mapducer.shuffle.group import Piece, pieces
 from mapducer.shuffle.key_codes import KeyIndex, code_keys
 from mapducer.storage import buffers, columns
 from mapducer.storage.columns import Column, Indices
@@ -19,52 +19,62 @@ def joined(space: Workspace, left: Pile, right: Pile, keep_left: bool, keep_righ
 
     `keep_left` also gives the left rows that match nothing, with None on the right; `keep_right` likewise.
     """
-    if right.weight <= space.budget.bucket:
-        yield from hash_join(space, left, Pairs.concat(right), keep_left, keep_right)
-        return
-    for piece in pieces(space, [left, right]):
-        lefts, rights = piece.piles
-        if not piece.one_key or rights.weight <= space.budget.bucket:
-            yield from hash_join(space, lefts, Pairs.concat(rights), keep_left, keep_right)
+    is_light = right.weight <= space.budget.bucket
+    for (lefts, rights), one_key in [Piece([left, right])] if is_light else pieces(space, [left, right]):
+        if not one_key or rights.weight <= space.budget.bucket:
+            yield from HashJoin(space, Pairs.concat(rights)).joined(lefts, keep_left, keep_right)
         elif lefts.rows:
             yield from _nested_loops(space, lefts, rights)
         elif keep_right:
-            yield from (_paired(pairs.keys, pa.nulls(len(pairs)), pairs.values) for pairs in rights)
+            yield from map(_without_left, rights)
 
 
-def hash_join(
-    space: Workspace, left: Iterable[Pairs], right: Pairs, keep_left: bool, keep_right: bool
-) -> Iterator[Pairs]:
-    """The same for a right side that is in memory. The left one streams past it."""
-    codes, distinct = code_keys(right.keys)
-    index = KeyIndex(distinct)
-    is_unique = len(distinct) == len(right)
-    by_key = np.arange(len(right)) if is_unique else stable_order(codes, len(distinct))
-    # One more entry, at -1, stands for a key that is not there.
-    counts = np.append(np.bincount(codes, minlength=len(distinct)), int(keep_left))
-    starts, by_key = np.cumsum(counts) - counts, np.append(by_key, -1)
-    is_matched = np.zeros(len(counts), bool)
-    for chunk in rechunk(left, max(space.budget.chunk, distinct.nbytes)):
-        found = index.find(chunk.keys)
-        if keep_right:
-            is_matched[found] = True
-        step = max(1, int(space.budget.chunk / (chunk.nbytes / len(chunk) + right.nbytes / max(1, len(right)))))
-        if is_unique:
-            if not keep_left and found.min() < 0:
-                rows = np.flatnonzero(found >= 0)
-                chunk, found = chunk.take(rows), found[rows]
-            matches = ((chunk[at : at + step], found[at : at + step]) for at in range(0, len(found), step))
-        else:
-            matches = (
-                (chunk.take(rows), by_key[starts[found[rows]] + nth]) for rows, nth in _repeats(counts[found], step)
+class HashJoin:
+    """An index of a right side that is in memory, for left sides to stream past."""
+
+    def __init__(self, space: Workspace, right: Pairs) -> None:
+        self._space, self._right = space, right
+        self._codes, distinct = code_keys(right.keys)
+        self._index = KeyIndex(distinct)
+        self._is_unique = len(distinct) == len(right)
+        # A last entry, at -1, stands for a key that is not there.
+        self._counts = np.append(np.bincount(self._codes, minlength=len(distinct)), 0)
+        self._starts = np.cumsum(self._counts) - self._counts
+        self._by_key = np.append(self._codes if self._is_unique else stable_order(self._codes, len(distinct)), -1)
+        self._chunk = max(space.budget.chunk, columns.nbytes(distinct))
+
+    def joined(self, left: Iterable[Pairs], keep_left: bool, keep_right: bool) -> Iterator[Pairs]:
+        """As the function `joined`."""
+        right, room = self._right, self._space.budget.chunk
+        is_matched = np.zeros(len(self._counts), bool)
+        for chunk in rechunk(left, self._chunk):
+            found = self._index.find(chunk.keys)
+            if keep_right:
+                is_matched[found] = True
+            step = max(1, int(2 * room / (chunk.nbytes / len(chunk) + right.nbytes / max(1, len(right)))))
+            for lefts, rows in self._matches(chunk, found, keep_left, step):
+                rights = right.values.take(buffers.of_numbers(rows, present=rows >= 0 if keep_left else None))
+                yield _paired(lefts.keys, lefts.values, rights)
+                self._space.tick()
+        if keep_right and len(rows := np.flatnonzero(~is_matched[self._codes])):
+            yield from map(_without_left, right.take(rows).slices(room))
+
+    def _matches(self, left: Pairs, found: Indices, keep_left: bool, step: int) -> Iterator[tuple[Pairs, Indices]]:
+        """Left rows, each with the number of a right row or -1, `step` at a time."""
+        if not self._is_unique:
+            counts = np.maximum(self._counts[found], keep_left)
+            return (
+                (left.take(rows), self._by_key[self._starts[found[rows]] + nth]) for rows, nth in _repeats(counts, step)
             )
-        for lefts, rights in matches:
-            taken = right.values.take(buffers.of_numbers(rights, present=rights >= 0 if keep_left else None))
-            yield _paired(lefts.keys, lefts.values, taken)
-            space.tick()
-    if keep_right and len(rows := np.flatnonzero(~is_matched[codes])):
-        for pairs in right.take(rows).slices(space.budget.chunk):
-            yield _paired(pairs.keys, pa.nulls(len(pairs)), pairs.values)
+        if not keep_left and found.min() < 0:
+            rows = np.flatnonzero(found >= 0)
+            left, found = left.take(rows), found[rows]
+        return ((left[at : at + step], found[at : at + step]) for at in range(0, len(found), step))
+
+
+def swapped(pairs: Pairs) -> Pairs:
+    """Joined pairs with their two sides exchanged."""
+    return _paired(pairs.keys, *pairs.values.flatten()[::-1])
 
 
 def _repeats(counts: Indices, step: int) -> Iterator[tuple[Indices, Indices]]:
@@ -92,3 +102,7 @@ def _nested_loops(space: Workspace, left: Pile, right: Pile) -> Iterator[Pairs]:
 
 def _paired(keys: Column, lefts: Column, rights: Column) -> Pairs:
     return Pairs(keys, columns.tuples([lefts, rights]))
+
+
+def _without_left(rights: Pairs) -> Pairs:
+    return _paired(rights.keys, pa.nulls(len(rights)), rights.values)

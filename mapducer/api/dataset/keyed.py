@@ -2,15 +2,15 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any, Self
+from functools import partial, reduce
+from typing import Any, Self, cast
 
 from mapducer.api.dataset.aggregators import Binary, Combining, Reducing
 from mapducer.api.dataset.batched import Batched
 from mapducer.api.dataset.core import Core
 from mapducer.api.dataset.narrow import Function
 from mapducer.base.errors import UsageError
-from mapducer.plan import reductions
+from mapducer.plan import joins, reductions
 from mapducer.plan.code import Sealed
 from mapducer.plan.interfaces import Form
 from mapducer.plan.nodes import ByFunction, ByHash, Layout, Node, Partitioner, Shuffle
@@ -25,6 +25,19 @@ Routing = Callable[[Any], int] | None
 
 
 class Keyed(Batched):
+    _even_join: tuple[Node, Node] | None = None  # a join's node, and one with its pairs in other partitions
+
+    def _anywhere(self) -> Self:
+        """The same records in any partitions and order, so that a join may share its work evenly."""
+        steps: list[Step] = []
+        base: Any = self
+        while base._pending and base._pending[1].spans_partitions:
+            base, step = base._pending
+            steps.append(step)
+        if not base._even_join or base.node is not base._even_join[0]:
+            return self
+        return reduce(lambda dataset, step: dataset._with(step), reversed(steps), self._of(base._even_join[1]))
+
     def keys(self) -> Self:
         return self._side("keys")
 
@@ -69,7 +82,9 @@ class Keyed(Batched):
         return shuffles
 
     def _aggregated(self, name: str, make: Callable[[], Any], numPartitions: Count, function: Routing) -> Self:
-        (shuffle,) = self._shuffles(name, [self._sealed()], self._partitioner(numPartitions, function), Sealed(make))
+        (shuffle,) = self._shuffles(
+            name, [self._anywhere()._sealed()], self._partitioner(numPartitions, function), Sealed(make)
+        )
         return self._of(reductions.aggregated(name, shuffle))
 
     def reduceByKey(self, func: Binary | str, numPartitions: Count = None, partitionFunc: Routing = None) -> Self:
@@ -123,7 +138,9 @@ class Keyed(Batched):
         return self._of(reductions.grouped(name, self._together(name, others, numPartitions, function)))
 
     def _together(self, name: str, others: Sequence[Core], numPartitions: Count, function: Routing) -> list[Shuffle]:
-        parents = [self._sealed(), *map(self._sibling, others)]
+        for other in others:
+            self._check_sibling(other)
+        parents = [side._anywhere()._sealed() for side in cast(list[Keyed], [self, *others])]
         return self._shuffles(name, parents, self._partitioner(numPartitions, function, others))
 
     def groupByKey(self, numPartitions: Count = None, partitionFunc: Routing = None) -> Self:
@@ -142,8 +159,12 @@ class Keyed(Batched):
         return self._then("cogroup", lambda groups, _: ((group[0], group[1:]) for group in groups), True)
 
     def _joined(self, name: str, other: Core, numPartitions: Count, keep_left: bool, keep_right: bool) -> Self:
-        left, right = self._together(name, [other], numPartitions, None)
-        return self._of(reductions.joined(name, left, right, keep_left, keep_right))
+        sides = self._together(name, [other], numPartitions, None)
+        joined = self._of(node := reductions.joined(name, sides[0], sides[1], keep_left, keep_right))
+        may_spread = not self.context.runner.settings.checkpoint
+        if even := joins.evenly(name, sides, [keep_left, keep_right], self._ranks, may_spread):
+            joined._even_join = node, even
+        return joined
 
     def join(self, other: Core, numPartitions: Count = None) -> Self:
         return self._joined("join", other, numPartitions, False, False)
