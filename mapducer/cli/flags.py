@@ -50,7 +50,7 @@ def add_rank_flags(parser: argparse.ArgumentParser) -> None:
 def job_parser(description: str | None, split: bool = True) -> argparse.ArgumentParser:
     """A parser for a job script. `vars(parser.parse_args())` gives keyword arguments for `mapducer()`.
 
-    `split=False` leaves out --split, for a job whose records span lines.
+    `description` heads its --help. `split=False` leaves out --split, for a job whose records span lines.
     """
     parser = argparse.ArgumentParser(
         description=description,
@@ -68,6 +68,8 @@ def add_paths_and_flags(parser: argparse.ArgumentParser, split: bool = True) -> 
     if split:
         parser.add_argument("--split", metavar="SIZE", help="cut big plain files at line ends, such as 64m")
     parser.add_argument("--encoding", type=_encoding, help="of the input (default: utf-8; none for bytes)")
+    parser.add_argument("--errors", metavar="NAME", help="for bytes that are not in the encoding, as in open()")
+    parser.add_argument("--parts", metavar="N", type=int, help="how many parts to write (default: one for each rank)")
     add_rank_flags(parser)
     add_job_flags(parser)
 
