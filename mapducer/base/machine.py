@@ -10,7 +10,6 @@ from pathlib import Path
 import psutil
 
 from mapducer.base import environment
-from mapducer.base.fsync import sync_folder as sync_folder
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from importlib.util import resolve_name
 from itertools import islice
+from opcode import opmap
 from types import BuiltinMethodType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, TypeGuard
 
@@ -14,6 +15,8 @@ from mapducer.base.user_code import is_users, is_users_file
 
 # A longer container holds data, and its first items stand for the rest.
 _ITEMS = 256
+_IMPORT = opmap["IMPORT_NAME"]
+_BY_NAME = {"modules", "import_module", "__import__"}
 PLAIN = frozenset([type(None), bool, int, float, complex, str, bytes, range])
 
 
@@ -46,8 +49,15 @@ def names_in(code: CodeType) -> tuple[str, ...]:
     return tuple(dict.fromkeys(word for word in words if isinstance(word, str) and len(word) < 200))
 
 
+@lru_cache(4096)
+def _imports(code: CodeType) -> bool:
+    return any(_IMPORT in part.co_code[::2] or _BY_NAME & set(part.co_names) for part in nested(code))
+
+
 def modules_named_by(function: FunctionType) -> Iterator[ModuleType]:
     """The user's loaded modules that a function may import as it runs."""
+    if not _imports(function.__code__):
+        return
     package = function.__globals__.get("__package__") or ""
     homes = ["", *(resolve_name("." * up, package) + "." for up in range(1, package.count(".") + 2) if package)]
     for home in homes:
@@ -63,6 +73,8 @@ def is_users_function(value: object) -> TypeGuard[FunctionType]:
 
 def _parts(value: Any) -> Iterable[Any]:
     kind = type(value)
+    if kind is tuple or kind is list:
+        return value[:_ITEMS]  # type: ignore[no-any-return]
     if kind is FunctionType:
         return _function_parts(value)
     if kind is MethodType:
@@ -87,20 +99,27 @@ def _is_users_class(kind: type) -> bool:
 
 
 def _instance_parts(value: Any, kind: type) -> list[Any]:
-    parts: list[Any] = [kind]
+    parts: list[Any] = [kind] if _is_users_class(kind) else []
     if issubclass(kind, dict):
         parts += islice(dict.values(value), _ITEMS)
-    for container in (list, tuple, set, frozenset, deque):
-        if issubclass(kind, container):
-            parts += islice(container.__iter__(value), _ITEMS)
-    with suppress(AttributeError):
-        parts += object.__getattribute__(value, "__dict__").values()
-    if hasattr(kind, "__slots__"):
-        for member in (member for base in kind.__mro__ for member in vars(base).values()):
-            if type(member) is MemberDescriptorType:
-                with suppress(AttributeError):
-                    parts.append(member.__get__(value))
+    container, members = _layout(kind)
+    if container:
+        parts += islice(container.__iter__(value), _ITEMS)
+    if kind.__dictoffset__:
+        with suppress(AttributeError):
+            parts += object.__getattribute__(value, "__dict__").values()
+    for member in members:
+        with suppress(AttributeError):
+            parts.append(member.__get__(value))
     return parts
+
+
+@lru_cache(1024)
+def _layout(kind: type) -> tuple[Any, list[Any]]:
+    """The built-in container that a class is, if any, and its slots."""
+    container = next((base for base in (list, tuple, set, frozenset, deque) if issubclass(kind, base)), None)
+    members = (member for base in kind.__mro__ if "__slots__" in vars(base) for member in vars(base).values())
+    return container, [member for member in members if type(member) is MemberDescriptorType]
 
 
 def _function_parts(function: FunctionType) -> list[Any]:

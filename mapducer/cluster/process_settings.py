@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -27,8 +28,9 @@ def _list(module: str, name: str) -> Setting:
 
 
 def _umask(_os: object) -> int:
-    with suppress(OSError), open("/proc/self/status", "rb") as status:  # os.umask cannot read it without setting it
-        return int(status.read().partition(b"Umask:")[2].split()[0], 8)
+    if threading.active_count() > 1:  # os.umask cannot read it without setting it for a moment
+        with suppress(OSError), open("/proc/self/status", "rb") as status:
+            return int(status.read().partition(b"Umask:")[2].split()[0], 8)
     os.umask(mask := os.umask(0o077))
     return mask
 

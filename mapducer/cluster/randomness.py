@@ -16,6 +16,7 @@ from importlib import import_module
 from types import FunctionType
 from typing import Any
 
+from mapducer.base.code_pickler import is_copy
 from mapducer.base.reachable import reachable
 
 # A stage's seed has a part for each source, so that a script which seeds only one of them repeats its draws.
@@ -121,7 +122,7 @@ def _generators_of(root: object, found: Found) -> list[Any]:
 def _is_resident(value: Any) -> bool:
     if type(value) is FunctionType:
         return value.__globals__ is getattr(sys.modules.get(value.__module__), "__dict__", None)
-    return issubclass(type(value), type)
+    return issubclass(type(value), type) and not is_copy(value)
 
 
 def _as_generators(value: Any) -> list[Any]:

@@ -31,6 +31,7 @@ class Shipper(CodePickler):
     def __init__(self, parcel: io.BytesIO, buffers: Buffers | None = None) -> None:
         super().__init__(parcel, None if buffers is None else partial(_in_band, buffers))
         self._parcel = parcel
+        self.leads_to_modules = False
         self._last: object = None  # after a failure, the culprit
         self._definitions: list[tuple[str, str, Any]] = []  # the script's top-level classes and functions
 
@@ -53,7 +54,7 @@ class Shipper(CodePickler):
         if kind in (FunctionType, CACHED) or issubclass(kind, type):
             return self._reduce_definition(value)
         if issubclass(kind, ModuleType):
-            meet(value)
+            self.leads_to_modules |= meet(value)
         elif kind is object and (place := _place_in_a_module(value)):
             return _variable, place
         elif kind.__name__ in ("Random", "RandomState"):
@@ -63,8 +64,11 @@ class Shipper(CodePickler):
         return super().reducer_override(value)
 
     def _reduce_definition(self, value: Any) -> Any:
-        home = sys.modules.get(getattr(value, "__module__", None) or "")
-        meet(home)
+        module = getattr(value, "__module__", None) or ""
+        if module.startswith("mapducer.") and getattr(sys.modules[module], value.__qualname__, None) is value:
+            return NotImplemented  # most of an order is ours, and goes by name
+        home = sys.modules.get(module)
+        self.leads_to_modules |= meet(home)
         if is_script(home) and is_at_home(value) and "." not in value.__qualname__:
             self._definitions.append((value.__module__, value.__qualname__, value))
         if type(value) is not FunctionType:
@@ -82,8 +86,11 @@ class Shipper(CodePickler):
 
 def ship(value: object, buffers: Buffers | None = None) -> bytes:
     """If `buffers` is given, it gains the large arrays' memory, which is then not copied into the parcel."""
-    hash_seeds.note_shipped(value)
-    return Shipper(io.BytesIO(), buffers).ship(value)
+    shipper = Shipper(io.BytesIO(), buffers)
+    parcel = shipper.ship(value)
+    if shipper.leads_to_modules or b"hash" in parcel:
+        hash_seeds.note_shipped(value)
+    return parcel
 
 
 def unship(parcel: bytes | bytearray | memoryview, buffers: Iterable[Any] = ()) -> Any:
@@ -104,14 +111,16 @@ def unship(parcel: bytes | bytearray | memoryview, buffers: Iterable[Any] = ()) 
     return value
 
 
-def meet(module: Any) -> None:
-    """Note that the ranks will use a module."""
-    if module is None or getattr(module, "__name__", None) in modules_met or not is_users(module):
-        return
-    if not is_script(module):
+def meet(module: Any) -> bool:
+    """Note that the ranks will use a module. True if it is one of the user's, which they import."""
+    if module is None or not is_users(module):
+        return False
+    if module.__name__ in modules_met or not is_script(module):
         modules_met.add(module.__name__)
-    elif module.__name__ != "__main__":
+        return True
+    if module.__name__ != "__main__":
         cloudpickle.register_pickle_by_value(module)
+    return False
 
 
 def meet_imports_of(function: FunctionType) -> None:

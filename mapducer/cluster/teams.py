@@ -29,6 +29,7 @@ T = TypeVar("T")
 
 # Runs from several threads take turns: they share the ranks, the signal handlers and the tally.
 turn = threading.RLock()
+_SMALL_ORDERS = 1 << 20  # bytes, for all ranks together
 _in_task = threading.local()
 
 Work = Callable[..., T]  # of a World and, if there are inputs, this rank's
@@ -84,6 +85,7 @@ class LocalTeam(Team):
         self.launched = launched
         self._alone = LocalWorld()
         self._kids: Kids | None = None
+        self._threads = machine.thread_share(1)
 
     @property
     def lost_its_ranks(self) -> bool:
@@ -92,7 +94,7 @@ class LocalTeam(Team):
     def run(self, work: Work[T], size: int, inputs: Sequence[object] | None = None) -> T:
         with signals.caught():
             if size == 1:
-                with environment.extended(machine.thread_share(1)):
+                with environment.extended(self._threads):
                     return self._alone.run(partial(work, self._alone, *inputs or ()))
             if not (self._kids and self._kids.alive):
                 self._kids = Kids(size)
@@ -148,11 +150,13 @@ class MpiTeam(Team):
         with shipping as order, signals.caught():
             return self.world.run(partial(self._obey, order, shares))  # type: ignore[no-any-return]
 
-    def _obey(self, order: "bytes | _Dismissal | None", shares: list[Any] | None = None) -> Any:
-        order = self.world.broadcast(order)
+    def _obey(self, order: "bytes | _Dismissal | None", shares: Sequence[Any] = ()) -> Any:
+        # A small order travels with the shares, which saves a wave. A big one is broadcast, so it is sent once.
+        small = isinstance(order, bytes) and len(order) * self.world.size < _SMALL_ORDERS
+        sent, share = self.world.scatter([(order if small else None, own) for own in shares or [()] * self.world.size])
+        order = sent or self.world.broadcast(order)
         if not isinstance(order, bytes):
             return order
-        share = self.world.scatter(shares)
         _in_task.now = True
         try:
             with environment.extended(self._threads):

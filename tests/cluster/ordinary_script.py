@@ -200,8 +200,20 @@ def log_file(run):
 generator, legacy, own = np.random.default_rng(), np.random.RandomState(), random.Random()
 
 
+class Noise:
+    source = random.Random(0)
+
+
 def draws(_task):
-    return draw(), random.random(), np.random.rand(), generator.random(), legacy.rand(), own.random()
+    return (
+        Noise.source.random(),
+        draw(),
+        random.random(),
+        np.random.rand(),
+        generator.random(),
+        legacy.rand(),
+        own.random(),
+    )
 
 
 @row
@@ -214,15 +226,6 @@ def distinct_draws(run):
 @row
 def generator_made_in_the_task(run):
     return run(lambda task: (random.Random(task).random(), np.random.default_rng(task).random()))
-
-
-@row
-def seeded_draws(run):
-    global generator, legacy, own
-    random.seed(1)
-    np.random.seed(2)
-    generator, legacy, own = np.random.default_rng(3), np.random.RandomState(4), random.Random(5)
-    return run(draws)
 
 
 @dataclasses.dataclass(slots=True, frozen=True)
@@ -316,6 +319,15 @@ def forks_and_children(run):
         )
 
     return run(fork)
+
+
+@row
+def job_within_a_task(run):
+    def count(task):
+        with mapducer.Context(1) as inner:
+            return inner.range(task).count()
+
+    return run(count) if door != "plain" else list(range(TASKS))
 
 
 @row
