@@ -1,5 +1,6 @@
 """Values that each process makes once, such as a loaded model."""
 
+import atexit
 import inspect
 import threading
 import uuid
@@ -13,6 +14,7 @@ T = TypeVar("T")
 
 _results: dict[str, Any] = {}
 _locks: dict[str, threading.RLock] = {}
+atexit.register(_results.clear)  # while Python can still close their files in the right order
 
 
 def per_rank(function: Callable[[], T]) -> Callable[[], T]:

@@ -3,6 +3,7 @@
 import os
 import pickle
 import queue
+import select
 import signal
 import socket
 import sys
@@ -70,12 +71,21 @@ def _accept(supervisor: socket.socket) -> socket.socket:
     return peer
 
 
+def _next_order(supervisor: socket.socket) -> bytearray:
+    """One long read would keep the socket open after a task had closed it, and the supervisor would never know."""
+    line = select.poll()
+    line.register(supervisor, select.POLLIN)
+    while not line.poll(1000):
+        pass
+    return read_frame(supervisor)
+
+
 def _take_orders(supervisor: socket.socket, orders: queue.SimpleQueue[bytearray]) -> None:
     try:
-        while order := read_frame(supervisor):
+        while order := _next_order(supervisor):
             orders.put(order)
         orders.put(order)
-    except ConnectionError:
+    except OSError:
         # The supervisor is gone: clean up if that is quick, and end either way.
         orders.put(bytearray())
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)

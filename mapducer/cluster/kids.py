@@ -44,9 +44,6 @@ class Kids:
 
     @property
     def alive(self) -> bool:
-        """False once a kid has died, even between runs."""
-        if any(process.poll() is not None for process in self._processes):
-            self.close()
         return bool(self._processes)
 
     def _start(self, count: int) -> None:

@@ -88,6 +88,8 @@ def _reseed(generator: Any, seed_from: Callable[[object], int], undo: ExitStack)
     elif hasattr(generator, "get_state"):  # a RandomState, which also holds back a normal deviate
         legacy = generator.get_state(legacy=False)
         undo.callback(generator.set_state, legacy)
+        bits = generator._bit_generator
+        undo.callback(bits.__setstate__, bits.__getstate__())  # its seed sequence tells that the script never seeded it
         seed = seed_from(_plain(legacy))
         if legacy["bit_generator"] == "MT19937":
             generator.seed(struct.unpack("4I", seed.to_bytes(16, "little")))

@@ -1,5 +1,6 @@
 """A job ends, with a true status, whatever its code forks, closes or leaves running."""
 
+import gzip
 import os
 import signal
 import traceback
@@ -64,8 +65,6 @@ sys.stdout.close()
 mapducer(lambda path, handle: [(1, 1)], "sum", "in", "out", numkids)
 Context(numkids).range(8, numSlices=8).foreach(task)
 """
-    import gzip
-
     start(launcher, source).succeed(60)
     lines = [line for path in Path().glob("log*") for line in gzip.decompress(path.read_bytes()).decode().splitlines()]
     assert sorted(lines) == sorted(f"{2 * number} {2 * number}" for number in range(8))
@@ -103,15 +102,6 @@ def test_a_kid_that_died_after_the_last_action_is_no_error():
         os.kill(pid, signal.SIGKILL)
         wait_for(lambda: not is_running(pid))
     assert not os.listdir("scratch")
-
-
-def test_a_kid_that_died_between_actions_is_replaced():
-    with Context(2) as sc:
-        cached = sc.range(10).cache()
-        pid = cached.map(lambda _: os.getpid()).first()
-        os.kill(pid, signal.SIGKILL)
-        wait_for(lambda: not is_running(pid))
-        assert cached.sum() == 45
 
 
 LATE = """
