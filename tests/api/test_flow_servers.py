@@ -16,8 +16,10 @@ pytestmark = pytest.mark.xdist_group("databases")
 
 SLOW_PLUGIN = """
 import time
+pauses = [2.5]
 def mapfunc(key, value):
-    time.sleep(2.5 * (key == "slow"))
+    if pauses:
+        time.sleep(pauses.pop())
     yield key, int(value)
 def reducefunc(key, values):
     return sum(values)
@@ -178,7 +180,7 @@ def test_a_redis_user_over_tls(start_store, tmp_path):
 
 
 def test_a_redis_that_drops_idle_clients(store):
-    store.fill([("slow", 1), *[("a", 1)] * 1000])
+    store.fill([("a", 1)] * 40_000)  # so that a task asks again after the pause
     Path("p.py").write_text(SLOW_PLUGIN)
     store.client.config_set("timeout", 1)
     try:
@@ -186,7 +188,7 @@ def test_a_redis_that_drops_idle_clients(store):
     finally:
         store.client = redis.Redis(**store.block, decode_responses=True)
         store.client.config_set("timeout", 0)
-    assert store.result() == {"slow": "1", "a": "1000"}
+    assert store.result() == {"a": "40000"}
 
 
 def test_a_redis_that_restarts_is_not_read_as_empty(start_store, tmp_path):
