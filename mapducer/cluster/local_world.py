@@ -26,10 +26,6 @@ def send(peer: socket.socket, payload: Buffer) -> None:
             peer.sendall(piece)
 
 
-def receive(peer: socket.socket) -> tuple[bool, bytearray]:
-    return False, read_frame(peer)
-
-
 def read_frame(peer: socket.socket) -> bytearray:
     """The next frame. Raises ConnectionError once the peer is gone."""
     (size,) = _HEADER.unpack(_read(peer, _HEADER.size))

@@ -3,7 +3,6 @@
 import os
 import re
 import socket
-import sys
 import time
 import warnings
 from array import array
@@ -17,7 +16,7 @@ from typing import Any, NoReturn
 import mpi4py
 
 from mapducer.base import supervision
-from mapducer.base.errors import MapducerError, notice
+from mapducer.base.errors import MapducerError, flush_output, notice
 from mapducer.base.units import MIB
 from mapducer.cluster.transport import RECEIVE_LIMIT, Buffer, Frames, Transport, envelope, open_envelope
 from mapducer.cluster.world import World
@@ -71,8 +70,7 @@ def finalize() -> None:
 
 def abort(status: int) -> NoReturn:
     supervision.note_end(status)
-    sys.stdout.flush()
-    sys.stderr.flush()
+    flush_output()
     time.sleep(0.2)  # a launcher drops the output it has not forwarded yet
     MPI.COMM_WORLD.Abort(status)
     os._exit(status)

@@ -12,7 +12,7 @@ Buffer = bytes | bytearray | memoryview
 Frames = Sequence[Buffer]  # one message
 
 SMALL_FRAME = 2048  # the most that a message's first frame holds
-RECEIVE_LIMIT = 16 * MIB  # a rank holds this much, and one message, before it lets the rest wait with the senders
+RECEIVE_LIMIT = 8 * MIB  # a rank holds this much, and one message, before it lets the rest wait with the senders
 
 _COUNT = struct.Struct("<I")
 

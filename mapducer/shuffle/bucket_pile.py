@@ -71,7 +71,7 @@ class BucketPile(Pile):
 
     def _clusters_that_fit(self) -> list[list[Entry]]:
         """The mixed blocks, in groups whose tags do not overlap. One too big for memory is first rewritten."""
-        limit = self._space.budget.bucket // 2
+        limit = self._space.budget.bucket // 3
         while True:
             clusters = _clusters([entry for entry in self.entries if entry.runs > 1])
             too_big = [cluster for cluster in clusters if len(cluster) > 1 and _size(cluster) > limit]

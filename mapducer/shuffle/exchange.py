@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 
 from mapducer.base import tally
-from mapducer.base.units import KIB
+from mapducer.base.units import KIB, MIB
 from mapducer.cluster import signals
 from mapducer.cluster.world import World
 from mapducer.shuffle.bucket_pile import BucketPile
@@ -40,7 +40,9 @@ class Exchange:
         self._chunks = itertools.count()
         self._bytes_shuffled = 0
         self._ending = False
-        self._passing = Merger(space.budget.chunk)  # runs that other ranks own, or some of them
+        # About a dozen chunks' worth is under way at a time, in the half of the budget that the spool leaves.
+        self._chunk_size = min(space.budget.chunk, max(MIB, space.budget.total // 32))
+        self._passing = Merger(self._chunk_size)  # runs that other ranks own, or some of them
 
     @cached_property
     def _routes(self) -> Routes:
@@ -49,7 +51,7 @@ class Exchange:
     @cached_property
     def _arrived(self) -> Merger:
         budget = self._space.budget
-        return Merger(max(budget.chunk, min(4 * _SMALLEST_BLOCK * len(self._routes.mine), budget.bucket // 2)))
+        return Merger(max(self._chunk_size, min(4 * _SMALLEST_BLOCK * len(self._routes.mine), budget.bucket // 3)))
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -81,7 +83,7 @@ class Exchange:
         spool = self._space.spool
         held: list[Parcel] = []  # a body here is a block's id
         try:
-            for chunk in rechunk(batches, self._space.budget.chunk):
+            for chunk in rechunk(batches, self._chunk_size):
                 slots = self._routes.slots.take(route(chunk))
                 runs = Runs.of_chunk(chunk, slots, len(self._owners), task << 32 | next(self._chunks))
                 del chunk, slots

@@ -26,7 +26,7 @@ class Outboxes:
         self._spool, self._world = space.spool, world
         self._data, self._receipts = f"{world.new_topic()} data", world.new_topic()
         peers = max(1, len(world.ranks_on_node()) + len(world.nodes) - 2)
-        self._window = 2 * space.budget.round
+        self._window = max(space.budget.round, min(space.budget.total // 16, 8 * MIB))
         self._message_size = max(32 * KIB, min(2 * self._window // peers, MIB))
         self._peer_window = max(self._window // peers, self._message_size + 1)
         self._waiting: defaultdict[int, deque[Parcel]] = defaultdict(deque)  # a body here is a block's id

@@ -19,7 +19,7 @@ from mapducer.storage import scratch
 
 _SMALLEST_SEGMENT, _BIGGEST_SEGMENT = 16 * MIB, 4 * GIB
 _MOST_OPEN = 64
-_MOST_RESIDENT = 16 * MIB
+_MOST_RESIDENT = 8 * MIB
 _READ_AROUND = MIB  # the kernel maps a page's neighbours too
 _TRANSACTION_SIZE = 2 * MIB  # dirty pages sit on the heap until the commit
 _PAGE_SLACK = 8192  # the most that one entry wastes
