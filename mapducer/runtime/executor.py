@@ -175,6 +175,7 @@ class Executor:
             rebalance=stage.computes and any(isinstance(node, Shuffle) for node in stage.nodes),
         )
         tasks += replays
+        copies += stages.shared_copies(stage, self.holding, width)
         if isinstance(output, Shuffle):
             self.holding(output).cuts = self.holding(output).cuts or cuts(stage, None)
         order = Order(

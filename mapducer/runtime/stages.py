@@ -11,6 +11,7 @@ from typing import Any
 from mapducer.base.units import MIB
 from mapducer.plan.identity import Identity, Key, partition_keys, task_key
 from mapducer.plan.interfaces import Sink
+from mapducer.plan.joins import Shared
 from mapducer.plan.nodes import Input, Node, Read, Shuffle, Steps, Stored, is_stored, leaves, lineage
 from mapducer.plan.ranges import Ranges, merged
 from mapducer.runtime.journal import Seal
@@ -171,7 +172,7 @@ def _needs(node: Node, partition: int, holdings: Holdings) -> tuple[int, dict[Un
     for leaf, some in leaves(node, range(partition, partition + 1)):
         if isinstance(leaf, Read):
             size += sum(leaf.sizes[some.start : some.stop])
-        elif some:
+        elif some and not isinstance(leaf, Shared):
             holding = holdings(leaf)
             units |= {(leaf.id, unit): holding.units[unit][1] for unit in _units((leaf, some), holding)}
     return size, units
@@ -207,6 +208,12 @@ def place(
         _rebalance(tasks, ranks)
     copies = {(unit, home(unit), task.rank or 0) for task, (_, units) in zip(tasks, cut_tasks) for unit in units}
     return tasks, sorted(copy for copy in copies if copy[1] != copy[2])
+
+
+def shared_copies(stage: Stage, holdings: Holdings, ranks: int) -> list[tuple[Unit, int, int]]:
+    """The same for units that every rank reads."""
+    units = {(node.id, 0): holdings(node).units.get(0, (0, 0)) for node in stage.nodes if isinstance(node, Shared)}
+    return [(unit, home, rank) for unit, (home, size) in units.items() if size for rank in range(ranks) if rank != home]
 
 
 def _rebalance(tasks: list[Task], ranks: int) -> None:

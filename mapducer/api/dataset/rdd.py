@@ -77,11 +77,11 @@ class RDD(Saving):
         return list(map(picked.collectAsMap().__getitem__, chosen))
 
     def count(self) -> int:
-        return sum(self._counts("count"))
+        return sum(self._anywhere()._counts("count"))
 
     def countByValue(self) -> dict[Any, int]:
         totals: Counter[Any] = Counter()
-        for counts in self._run("countByValue", Counter):
+        for counts in self._anywhere()._run("countByValue", Counter):
             totals.update(counts)
         return defaultdict(int, totals)
 
@@ -109,7 +109,7 @@ class RDD(Saving):
         return self.aggregate(zeroValue, op, op)
 
     def sum(self) -> Any:
-        return sum(self._run("sum", sum))
+        return sum(self._anywhere()._run("sum", sum))
 
     def min(self, key: Function | None = None) -> Any:
         return _one(self.takeOrdered(1, key), "min")
