@@ -9,17 +9,17 @@ from functools import lru_cache
 
 from mapducer.base.units import MIB
 
-_SMALL = 4 * MIB
+SMALL = 4 * MIB
 _SETTLED_NS = 2 * 10**9  # a file may change twice within one tick of its filesystem's clock
 
 
-def file_state(path: str) -> str | None:
+def file_state(path: str, by_content: bool = False) -> str | None:
     """Changes when the file does; None if there is none. A small file counts by content, so it may be rewritten."""
     try:
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
             return "special"
-        if status.st_size > _SMALL:
+        if status.st_size > SMALL and not by_content:
             return f"{status.st_size} {status.st_mtime_ns}"
         settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NS
         return (_content if settled else _content.__wrapped__)(path, status.st_ino, status.st_ctime_ns)
@@ -30,7 +30,11 @@ def file_state(path: str) -> str | None:
 @lru_cache(maxsize=4096)
 def _content(path: str, *version: int) -> str:
     with open(path, "rb") as file:
-        return short_digest(file.read())
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+def is_by_content(state: str | None) -> bool:
+    return bool(state and len(state) == 32 and " " not in state)
 
 
 def tree_state(path: str) -> str | None:

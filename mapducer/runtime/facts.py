@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
-from mapducer.base.file_state import file_state, short_digest, tree_state
+from mapducer.base.file_state import file_state, is_by_content, short_digest, tree_state
 from mapducer.plan.bytecode import summary
 
 # A kind, a name, a digest of its state, and whether the task read it or an earlier one in its process did.
@@ -87,18 +87,22 @@ class Checker:
             return True
         if kind in PATHS and is_within(name, written):
             return True
-        now = state_of(kind, name, written)
+        now = state_of(kind, name, written, is_by_content(state))
         if kind == VARIABLE and origin == OWN and self._then is not None and self._then.get(name) == now:
             return True
         return now == state or (kind == FOLDER and state_of(kind, name) == state)
 
 
-def state_of(kind: str, name: str, written: Collection[str] = ()) -> str | None:
+def is_still(kind: str, name: str, state: str | None) -> bool:
+    return state_of(kind, name, by_content=is_by_content(state)) == state
+
+
+def state_of(kind: str, name: str, written: Collection[str] = (), by_content: bool = False) -> str | None:
     """A digest of the thing as it is now, or None if it is missing. A folder's leaves out `written`."""
     if kind == MODULE or (kind == PROGRAM and name.endswith(".py")):
         return _module_state(name, file_state(name))
     if kind in (FILE, PROGRAM):
-        return file_state(name)
+        return file_state(name, by_content)
     if kind == TREE:
         return tree_state(name)
     if kind == VARIABLE:
@@ -111,7 +115,9 @@ def state_of(kind: str, name: str, written: Collection[str] = ()) -> str | None:
             names = [entry for entry in os.listdir(name) if os.path.abspath(os.path.join(name, entry)) not in written]
         except OSError:
             return None
-    return short_digest(ascii(sorted(set(names) - {"__pycache__"})).encode())
+    return short_digest(
+        ascii(sorted(name for name in names if not name.startswith(("__pycache__", ".mapducer")))).encode()
+    )
 
 
 @lru_cache(maxsize=1024)

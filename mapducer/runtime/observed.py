@@ -10,13 +10,15 @@ import re
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, wraps
 from types import FrameType
 from typing import IO, Any
 
-from mapducer.base.file_state import short_digest
+from mapducer.base.file_state import SMALL, short_digest
+from mapducer.base.units import MIB
 from mapducer.base.user_code import is_users_file
 from mapducer.runtime import commands, facts
 from mapducer.runtime.facts import Fact
@@ -28,6 +30,8 @@ _UNPACKERS = tuple(_PACKAGE + name for name in ("cluster/shipping.py", "cluster/
 _SOURCE_READERS = ("linecache", "inspect", "traceback", "tempfile")
 _SYSTEM = ("/dev/", "/proc/", "/sys/")
 _WRITES = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
+# Big files are read for a digest only within these limits, as a task may open very many.
+_FRESH_SECONDS, _BIGGEST_FRESH, _MOST_FRESH = 3600, 256 * MIB, 32
 
 Subject = tuple[str, str]  # a fact's kind and name
 
@@ -49,6 +53,7 @@ _earlier: dict[Subject, str | None] = {}  # a task may use what an earlier one i
 _folder: str | None = None  # where the last attempt ran
 _written: set[str] = set()
 _assigned: dict[str, tuple[str | None, str | None]] = {}  # a variable's states after a task set it, and before
+_fresh: set[tuple[str, int]] = set()
 _local = threading.local()
 
 
@@ -81,7 +86,7 @@ def _follow_folder(folder: str) -> None:
         _earlier.clear()
         for (kind, name), state in before:
             name = os.path.join(_folder or "", name) if kind in facts.PATHS else name
-            if facts.state_of(kind, name) == state:
+            if facts.is_still(kind, name, state):
                 _earlier[kind, name] = state
     _folder = folder
 
@@ -99,7 +104,7 @@ def _close(attempt: _Attempt, found: set[Fact]) -> None:
         if kind in (facts.FILE, facts.PROGRAM, facts.TREE):
             path = os.path.join(attempt.folder, name)
             gone = state is not None and not os.path.exists(path)  # a temporary file, made by a child or a library
-            if gone or ((kind, name) in attempt.maybe_written and facts.state_of(kind, name) != state):
+            if gone or ((kind, name) in attempt.maybe_written and not facts.is_still(kind, name, state)):
                 _note_written(attempt, path)
             if os.path.normpath(path) in attempt.inputs or facts.is_within(path, _written):
                 del attempt.read[kind, name]
@@ -148,10 +153,22 @@ def _note(kind: str, name: str) -> None:
     attempt = _attempt
     if attempt and (kind, name) not in attempt.read:
         with _unobserved():
-            state = facts.state_of(kind, name, _written)
+            state = facts.state_of(kind, name, _written, by_content=kind == facts.FILE and _is_fresh(name))
         after, before = _assigned.get(name, (state, state)) if kind == facts.VARIABLE else (state, state)
         attempt.read[kind, name] = before if state == after else state
         _tell_parent(attempt, kind, name, attempt.read[kind, name])
+
+
+def _is_fresh(path: str) -> bool:
+    """The driver may have written this file, and will write it again in the next run. Only its content can tell."""
+    with suppress(OSError):
+        status = os.stat(path)
+        if time.time() - status.st_mtime < _FRESH_SECONDS:
+            version = path, status.st_mtime_ns
+            if version not in _fresh and len(_fresh) < _MOST_FRESH and SMALL < status.st_size <= _BIGGEST_FRESH:
+                _fresh.add(version)
+            return version in _fresh
+    return False
 
 
 def _tell_parent(attempt: _Attempt, *fact: str | None) -> None:
@@ -297,7 +314,8 @@ def _install() -> None:
     get, names, expanduser = environ.__getitem__, environ.__iter__, os.path.expanduser
 
     def get_item(self: Any, name: Any) -> Any:
-        if _attempt and (facts.VARIABLE, name) not in _attempt.read and not _is_copying(sys._getframe(1)):
+        is_new = _attempt and type(name) in (str, bytes) and (facts.VARIABLE, name) not in _attempt.read
+        if is_new and not facts.describes_launch(os.fsdecode(name)) and not _is_copying(sys._getframe(1)):
             _observe(lambda _: note_variable(os.fsdecode(name)))
         return get(self, name)
 

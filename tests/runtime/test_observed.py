@@ -7,6 +7,7 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -150,6 +151,18 @@ def test_a_variable_that_differs_between_nodes_changes_when_the_leaders_does(mon
         then = checker.begin(then)
         verdicts += map(bool, checker.changes([on_another_node]))
     assert verdicts[1:] == [False, True, True]
+
+
+def test_a_big_file_counts_by_content_if_it_is_fresh_and_else_by_time():
+    for age, verdict in [(0, None), (10**6, "the file rates")]:
+        Path("rates").write_bytes(b"1" * 5_000_000)
+        os.utime("rates", (time.time() - age,) * 2)
+        found = facts_of(lambda: open("rates").close())
+        assert changed(found) is None
+        Path("rates").write_bytes(b"1" * 5_000_000)
+        assert changed(found) == verdict
+        Path("rates").write_bytes(b"2" * 5_000_000)
+        assert changed(found) == "the file rates"
 
 
 def test_a_module_that_a_task_imports_counts_by_its_code(monkeypatch, tmp_path):
