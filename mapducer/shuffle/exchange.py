@@ -106,15 +106,16 @@ class Exchange:
         world = self._world
         with signals.interruptible(False):
             with world.lock, world.failing_the_job():
-                mine = self._routes.mine
-                first, last = runs.table["slot"].searchsorted([mine.start, mine.stop]).tolist()
-                self._bytes_shuffled += runs.size - runs.part(first, last).size
                 self._pass_on(runs, borrowed=True)
             world.check()
 
     def _attend(self) -> None:
         for parcel in self._outboxes.arrivals():
-            self._pass_on(parcel.to_runs(), borrowed=False)
+            runs, mine = parcel.to_runs(), self._routes.mine
+            first, last = runs.table["slot"].searchsorted([mine.start, mine.stop])
+            # Counted where they end up, so that rows which take two hops count once.
+            self._bytes_shuffled += runs.size * int(runs.table["rows"][first:last].sum()) // parcel.rows
+            self._pass_on(runs, borrowed=False)
         self._outboxes.send(self._ending)
 
     def _pass_on(self, runs: Runs, borrowed: bool) -> None:

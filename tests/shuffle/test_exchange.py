@@ -154,14 +154,12 @@ def test_rows_move_while_the_task_runs_and_a_busy_peer_holds_up_only_a_window():
             for seed in range(12):
                 yield numbers(262_144, 1, seed)
             in_flight.append(network.bytes[1, 0])
-            world.post(0, "mapped")
 
         space = workspace(16 * MIB)
         exchange = Exchange(space, world, [0], eager=True)
         with closing(space.spool), exchange.running():
             if world.rank:
-                with tally.counting_in(tally.Tally()):
-                    exchange.write(0, batches(), by_key)
+                exchange.write(0, batches(), by_key)
         return exchange.piles[0].rows
 
     in_flight = []
@@ -194,3 +192,14 @@ def test_a_rank_that_cannot_store_what_arrives_fails_the_job_and_everything_is_f
     for error in Network.of(2, 3).run(work):
         assert isinstance(error, MapducerError) and "rank 3" in str(error) and "ZeroDivisionError" in str(error)
     assert [space.spool._memory_size for space in spaces] == [0] * 6
+
+
+def test_bytes_shuffled_counts_each_row_that_changed_ranks_once():
+    def work(world):
+        exchange = Exchange(workspace(64 * MIB), world, range(4), eager=True)
+        with exchange.running():
+            exchange.write(world.rank, [numbers(100_000, 4, world.rank)], by_key)
+
+    with tally.counting_in(tally.Tally()) as counted:
+        assert Network.of(2, 2).run(work) == [None] * 4
+    assert counted.stats["bytes_shuffled"] == pytest.approx(400_000 * 16 * 3 / 4, rel=0.02)
