@@ -1,6 +1,7 @@
 """The leader's dealings with the ranks: sending stages, knowing what they hold, and bringing back what was lost."""
 
 import itertools
+import os
 import pickle
 import time
 from collections.abc import Callable, Iterable
@@ -31,7 +32,8 @@ from mapducer.storage import scratch
 
 Cuts = Callable[[Stage, Any], Any]  # keeps a sort's ranges, or finds those that were kept
 
-_runner_ids = itertools.count()
+# A rank may itself lead a job inside a task, so two processes must not give out the same numbers.
+_runner_ids = itertools.count(int.from_bytes(os.urandom(6)) << 16)
 
 
 @dataclass
