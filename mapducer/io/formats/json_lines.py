@@ -9,6 +9,7 @@ from functools import cache
 from typing import IO, TYPE_CHECKING, Any
 
 from mapducer.base.errors import UsageError, brief
+from mapducer.base.units import KIB
 from mapducer.io.formats.base import Format
 from mapducer.io.source import Source
 
@@ -44,7 +45,7 @@ class JsonLines(Format):
         from msgspec.json import Decoder
 
         decode, types = Decoder().decode, self.types()
-        for block in source.blocks():
+        for block in source.blocks(128 * KIB):
             try:
                 records = list(map(decode, io.BytesIO(block)))
                 source.line += len(records)

@@ -8,11 +8,14 @@ import pyarrow as pa
 from mapducer.base.errors import UsageError
 from mapducer.storage import columns, foreign
 
+_PLAIN = {pa.string(), pa.large_string(), pa.binary(), pa.bool_(), pa.int32(), pa.int64(), pa.float64()}
 REFUSALS = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError, UnicodeError)
 
 
 def to_rows(batch: pa.RecordBatch) -> list[dict[str, Any]]:
     """The same values as a dataset's functions see."""
+    if all(kind in _PLAIN for kind in batch.schema.types) and len(set(batch.schema.names)) == batch.num_columns:
+        return batch.to_pylist()  # type: ignore[no-any-return]
     return columns.decode(foreign.from_batch(batch))
 
 
