@@ -226,7 +226,7 @@ def test_what_json_and_csv_write(solo):
     solo.parallelize([{"a": 1, "b": (1, 2)}]).write("typed", JsonLines(schema={"a": float}))
     assert list(parts("typed").values()) == [b'{"a":1.0,"b":[1,2]}\n']
     solo.parallelize([{"a": 1.0, "b": "x"}, {"a": 1e300, "b": "y"}, {"a": None, "b": None}]).write("out", "csv")
-    assert parts() == {"part-00000.csv": b'a,b\n1.0,x\n1e+300,y\n"",\n'}
+    assert parts() == {"part-00000.csv": b'"a","b"\n1.0,x\n1e+300,y\n"",\n'}
 
 
 def test_parquet_columns_folders_and_row_groups(solo):

@@ -25,6 +25,11 @@ PARTS = [
     [{"id": 2**62, "name": 'a, "b"\tc\nd', "price": 0.1, "note": "x"}],
 ]
 ROWS = [row for part in PARTS for row in part]
+# CSV and JSON Lines carry no types, so other tools guess those from the first part. A later one needs quotes.
+EVEN_PARTS = [
+    [{"id": at, "name": f"é{at}", "price": at or 0.5, "note": "x" if at else None} for at in range(300)],
+    [{"id": 2**62, "name": "a, b\tc\nd", "price": 1.0, "note": None}],
+]
 THEIR_READERS = {
     "pandas": {
         "parquet": "pandas.read_parquet('out')",
@@ -36,7 +41,7 @@ THEIR_READERS = {
         "parquet": "polars.read_parquet('out')",
         "csv": "polars.scan_csv('out/*').collect()",
         "tsv": "polars.scan_csv('out/*', separator='\\t').collect()",
-        "jsonl": "polars.scan_ndjson('out/*', infer_schema_length=None).collect()",
+        "jsonl": "polars.scan_ndjson('out/*').collect()",
     },
     "duckdb": {
         "parquet": "duckdb.sql(\"from 'out/*.parquet'\")",
@@ -84,9 +89,26 @@ def run_with(tool, code):
 @pytest.mark.parametrize("name", ["parquet", "parquet.zst", "csv", "csv.gz", "tsv", "jsonl", "jsonl.gz"])
 @pytest.mark.parametrize("tool", THEIR_READERS)
 def test_they_read_our_folders(solo, tool, name):
-    solo.parallelize(PARTS, 3).flatMap(iter).write("out", name)
+    written = PARTS if "parquet" in name else EVEN_PARTS
+    solo.parallelize(written, len(written)).flatMap(iter).write("out", name)
     code = f"table = {THEIR_READERS[tool][name.split('.')[0]]}\npickle.dump({AS_ROWS[tool]}, sys.stdout.buffer)"
-    assert pickle.loads(run_with(tool, code)) == ROWS
+    assert pickle.loads(run_with(tool, code)) == [row for part in written for row in part]
+
+
+@pytest.mark.parametrize(
+    ("tool", "format", "table"),
+    [
+        ("pandas", "csv", THEIR_READERS["pandas"]["csv"]),
+        ("pandas", "jsonl", THEIR_READERS["pandas"]["jsonl"]),
+        ("duckdb", "csv", """duckdb.read_csv('out/*', escapechar='"')"""),
+        ("duckdb", "jsonl", THEIR_READERS["duckdb"]["jsonl"]),
+        ("polars", "csv", "polars.scan_csv('out/*', schema_overrides={'id': int, 'price': float}).collect()"),
+        ("polars", "jsonl", "polars.scan_ndjson('out/*', schema=polars.DataFrame(rows[-1:]).schema).collect()"),
+    ],
+)
+def test_they_read_text_parts_that_are_empty_or_unlike_the_first(solo, tool, format, table):
+    solo.parallelize(PARTS, 3).flatMap(iter).write("out", format)
+    assert pickle.loads(run_with(tool, f"table = {table}\npickle.dump({AS_ROWS[tool]}, sys.stdout.buffer)")) == ROWS
 
 
 @pytest.mark.parametrize("tool", THEIR_WRITERS)

@@ -47,7 +47,7 @@ class CsvReader:
         suits_arrow = marks.isascii() and not rows.spaced and len(self._columns) == len(self._header) <= _WIDE
         while block := rows.take_block():
             end = self._well_formed(block) if suits_arrow else 0
-            batches = self._with_arrow(block[:end], source) if end else None
+            batches = self._with_arrow(block[:end], rows) if end else None
             if batches is None:
                 rows.put_back(block)
                 yield from self._with_python(rows, rows.taken + len(block))
@@ -102,7 +102,7 @@ class CsvReader:
         outside = np.concatenate([quotes[::2] - 1, quotes[1::2] + 1])
         return end if borders[data.take(outside, mode="clip")].all() else 0
 
-    def _with_arrow(self, block: bytes, source: Source) -> list[pa.RecordBatch] | None:
+    def _with_arrow(self, block: bytes, rows: Rows) -> list[pa.RecordBatch] | None:
         sep, quote, _, multiline = self._dialect
         is_open = block[-1] != _LF  # otherwise Arrow need not look for the end of the last row
         try:
@@ -120,13 +120,13 @@ class CsvReader:
         lines = int(np.count_nonzero(data == _LF)) + is_open
         if b"\r" in block and (data.take(np.flatnonzero(data == _CR) + 1, mode="clip") != _LF).any():
             return None
-        if lines != len(table) and quote and (multiline is False or self._dialect.doubts_quotes):
+        if lines != len(table) and quote and (multiline is False or rows.doubts_quotes):
             return None
         batches = table.to_batches()
         blank_row = rb"\n[%b \t]+\r?$" % re.escape(sep.encode())
         if any(_may_be_blank(batch[0]) for batch in batches) and re.search(blank_row, b"\n" + block, re.MULTILINE):
             return None
-        source.line += lines
+        rows.source.line += lines
         return batches  # type: ignore[no-any-return]
 
     def _with_python(self, rows: Rows, end: int) -> Iterator[Any]:

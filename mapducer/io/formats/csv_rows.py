@@ -17,6 +17,8 @@ class Rows:
     def __init__(self, source: Source, dialect: Dialect) -> None:
         self.source, self._dialect = source, dialect
         self.spaced = False  # a space after each separator is the file's style, and not part of the values
+        # Files with commas or semicolons quote their fields. In others, a quote is as often plain text.
+        self.doubts_quotes = dialect.multiline is None and dialect.sep not in ",;"
         self.taken = 0  # bytes
         self.row_line = 0  # the lines before the last row
         self._blocks = source.blocks(MIB // 2)
@@ -62,6 +64,7 @@ class Rows:
         self.put_back(line)
         self.spaced = 0 < text.count(sep) == text.count(f"{sep} ")
         [row] = self.parse(self.taken + 1, text.count(sep) + 1)
+        self.doubts_quotes &= not self.is_quoted()
         if not consume:
             self.put_back(self.source.encode("".join(self._record)))
             self.source.line = self.row_line
@@ -128,7 +131,7 @@ class Rows:
     def _check_spanning(self, width: int) -> None:
         lines = [line for line in self._record if line.strip()]
         could_be_rows = width > 1 and all(line.count(self._dialect.sep) == width - 1 for line in lines)
-        if self._dialect.doubts_quotes and could_be_rows and not self.is_quoted():
+        if self.doubts_quotes and could_be_rows:
             raise self.bad(
                 f"this is either one row with a quoted field that spans {len(self._record)} lines, or several rows "
                 "whose quotes are plain text. Set multiline=True for the first, or quote=None for the second"

@@ -34,7 +34,9 @@ def write(
 ) -> None:
     check(schema)
     if header and schema.names:
-        _write(file, pa.record_batch([buffers.of_strings([name]) for name in schema.names], schema.names), dialect)
+        # Quoted names tell a reader that looks at one part that quotes are not plain text in the others.
+        names = [_Field(name, buffers.of_strings([name]), dialect).text(dialect, True) for name in schema.names]
+        file.write(dialect.sep.join(name[0].as_py() for name in names).encode() + b"\n")
     for batch in batches:
         if len(batch):
             _write(file, batch, dialect)
@@ -47,17 +49,15 @@ def _write(file: IO[bytes], batch: pa.RecordBatch, dialect: Dialect) -> None:
         column.dictionary_decode() if pa.types.is_dictionary(column.type) else column for column in batch.columns
     ]
     fields = [_Field(name, column, dialect) for name, column in zip(batch.schema.names, columns)]
-    # With every field quoted, a row that spans lines cannot be taken for rows whose quotes are plain text.
-    always = dialect.doubts_quotes and any(field.spans_lines for field in fields)
     has_empty_rows = all(column.null_count for column in columns)
     is_usual = dialect.quote == '"' and dialect.sep in _USUAL_SEPARATORS and not dialect.escape
-    if is_usual and not (always or has_empty_rows or any(_whole(column).any() for column in columns)):
+    if is_usual and not (has_empty_rows or any(_whole(column).any() for column in columns)):
         quoting = "needed" if any(field.needs_quotes for field in fields) else "none"
         options = pyarrow.csv.WriteOptions(include_header=False, delimiter=dialect.sep, quoting_style=quoting)
         pyarrow.csv.write_csv(pa.record_batch([field.values for field in fields], batch.schema.names), file, options)
         return
     quote = dialect.quote or ""
-    texts = [field.text(dialect, always) for field in fields]
+    texts = [field.text(dialect) for field in fields]
     if has_empty_rows:  # they would pass for blank lines
         empty = reduce(pc.and_, [text.is_null() for text in texts])
         texts[0] = pc.if_else(empty, _scalar(2 * quote), texts[0])
@@ -78,10 +78,9 @@ class _Field:
             if (mark in "\r\n" and multiline is False) or (mark in f"\r\n{sep}" and not quote):
                 value = text.filter(pc.match_substring(text, mark))[0].as_py()
                 raise UsageError(f"{brief(value)} in the column {name!r} holds {mark!r}, which the Csv options forbid")
-        self.spans_lines = "\n" in self._marks or "\r" in self._marks
         self.needs_quotes = bool(self._marks) or (is_string and _starts_blank(text, content))
 
-    def text(self, dialect: Dialect, always_quoted: bool) -> pa.Array:
+    def text(self, dialect: Dialect, always_quoted: bool = False) -> pa.Array:
         _, quote, escape, _ = dialect
         text = _text(self.values)
         for mark in self._marks:
