@@ -74,7 +74,7 @@ def _is_importable(value: Any) -> bool:
 def _reduce_class(kind: type, make: Any, arguments: Any, state: Any, items: Any, pairs: Any, fill: Any) -> Any:
     if kind not in _copied_classes:
         _own_classes.add(kind)
-    if "__slots__" in vars(kind) and isinstance(arguments[3], dict):
+    if vars(kind).get("__slots__") and isinstance(arguments[3], dict):
         # Without its slots the copy's instances would pickle in a form that the original cannot load.
         arguments[3]["__slots__"] = vars(kind)["__slots__"]
     return make, arguments, state, items, pairs, partial(_fill_class, fill)

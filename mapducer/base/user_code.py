@@ -14,6 +14,7 @@ JOB_MODULE = "__job__"  # a file of functions that a command has loaded
 SCRIPTS = ("__main__", JOB_MODULE)
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_ran_jobs: set[ModuleType] = set()
 
 
 @cache
@@ -35,11 +36,12 @@ def is_users(module: object) -> bool:
 
 
 def is_script(module: object) -> bool:
-    """Whether importing the module would run the job: it is the main script, or its import is still under way."""
+    """Whether importing the module would run the job: it is the main script, or a job began during its import."""
     if not isinstance(module, ModuleType):
         return False
-    importing = getattr(vars(module).get("__spec__"), "_initializing", False)
-    return module.__name__ in SCRIPTS or (importing and is_users(module))
+    if getattr(vars(module).get("__spec__"), "_initializing", False) and is_users(module):
+        _ran_jobs.add(module)
+    return module.__name__ in SCRIPTS or module in _ran_jobs
 
 
 def is_at_home(definition: Any) -> bool:

@@ -32,6 +32,7 @@ class Shipper(CodePickler):
         super().__init__(parcel, None if buffers is None else partial(_in_band, buffers))
         self._parcel = parcel
         self.leads_to_modules = False
+        self.by_name = False  # send objects that the user's modules hold as the names that they have there
         self._last: object = None  # after a failure, the culprit
         self._definitions: list[tuple[str, str, Any]] = []  # the script's top-level classes and functions
 
@@ -55,8 +56,8 @@ class Shipper(CodePickler):
             return self._reduce_definition(value)
         if issubclass(kind, ModuleType):
             self.leads_to_modules |= meet(value)
-        elif kind is object and (place := _place_in_a_module(value)):
-            return _variable, place
+        elif (kind is object or (self.by_name and _may_go_by_name(value))) and (place := _place_in_a_module(value)):
+            return _variable, (*place, kind.__name__)
         elif kind.__name__ in ("Random", "RandomState"):
             for index, shared in enumerate(shared_generators()):
                 if value is shared:  # as in `from random import random`
@@ -87,7 +88,14 @@ class Shipper(CodePickler):
 def ship(value: object, buffers: Buffers | None = None) -> bytes:
     """If `buffers` is given, it gains the large arrays' memory, which is then not copied into the parcel."""
     shipper = Shipper(io.BytesIO(), buffers)
-    parcel = shipper.ship(value)
+    try:
+        parcel = shipper.ship(value)
+    except UsageError:  # as after `from database import connection`, where a rank's own import makes another
+        if buffers is not None:
+            raise
+        shipper = Shipper(io.BytesIO())
+        shipper.by_name = True
+        parcel = shipper.ship(value)
     if shipper.leads_to_modules or b"hash" in parcel:
         hash_seeds.note_shipped(value)
     return parcel
@@ -146,17 +154,27 @@ def _found_by_name(function: FunctionType) -> Iterator[tuple[str, Any]]:
                 yield name, value
 
 
-def _place_in_a_module(sentinel: object) -> tuple[str, str] | None:
+def _may_go_by_name(value: object) -> bool:
+    """Every rank writing to its own copy of one file would lose lines, and a job's own objects stay on the driver."""
+    return not (isinstance(value, io.IOBase) or type(value).__module__.startswith("mapducer."))
+
+
+def _place_in_a_module(wanted: object) -> tuple[str, str] | None:
     for module in users_modules():
         for name, value in list(vars(module).items()):
-            if value is sentinel and not is_script(module):
+            if value is wanted and not name.startswith("__") and not is_script(module):
                 meet(module)
                 return module.__name__, name
     return None
 
 
-def _variable(module: str, name: str) -> Any:
-    return vars(import_module(module)).setdefault(name, object())
+def _variable(module: str, name: str, kind: str) -> Any:
+    variables = vars(import_module(module))
+    if kind == "object" and type(variables.get(name)) is not object:
+        variables[name] = object()
+    if type(variables.get(name)).__name__ != kind:
+        raise UsageError(f"cannot send {module}.{name} to the other ranks. Create it in a function marked @per_rank")
+    return variables[name]
 
 
 def _shared_generator(index: int) -> Any:

@@ -28,7 +28,7 @@ Place = tuple[Any, ...]  # a module's name, then the steps from the module to a 
 
 
 class Kind(Enum):
-    IMPORT = 1  # the module must be loaded, from this file
+    IMPORT = 1  # the module must be loaded, from this file, and hold these names
     RELOAD = 2
     DEFINITION = 3  # the place holds the function or class that the module defines there
     VALUE = 4
@@ -75,7 +75,7 @@ class Survey:
     def _module(self, name: str, module: ModuleType) -> None:
         if self._is_new((name,), module.__spec__):  # a reload gives a module a new spec
             kind = Kind.RELOAD if (name,) in self._before else Kind.IMPORT
-            self._imports.append(((name,), kind, getattr(module, "__file__", None)))
+            self._imports.append(((name,), kind, (getattr(module, "__file__", None), set(vars(module)))))
         for variable, value in list(vars(module).items()):
             if not variable.startswith("__") and not isinstance(value, io.IOBase):
                 self._member((name, variable), value)
@@ -203,7 +203,8 @@ def apply(changes: list[Change]) -> None:
         # What cannot be loaded stays as it is. If a task needs a module that failed, its own import says why.
         with suppress(Exception, SystemExit):
             if kind in (Kind.IMPORT, Kind.RELOAD):
-                _load(place[0], content, kind is Kind.RELOAD)
+                _load(place[0], content[0], kind is Kind.RELOAD)
+                _drop_others(vars(sys.modules[place[0]]), content[1])
             elif kind is Kind.DEFINITION:
                 if place in _definitions:
                     _put(place, _definitions.pop(place))
@@ -235,6 +236,13 @@ def _load(name: str, path: str | None, again: bool) -> None:
         if not known:
             del sys.modules[name]
         raise
+
+
+def _drop_others(variables: dict[str, Any], names: set[str]) -> None:
+    """The driver has deleted them. A submodule that only this rank has imported stays."""
+    for name in variables.keys() - names:
+        if not name.startswith("__") and not isinstance(variables[name], ModuleType):
+            del variables[name]
 
 
 def _can_be_found(name: str) -> bool:

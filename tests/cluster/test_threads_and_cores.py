@@ -43,7 +43,7 @@ def test_calls_in_threads_keep_their_own_counters():
     def call(size):
         def mapper(path, handle):
             for number in range(size):
-                counter("seen").increment()
+                counter("seen").add()
                 yield number, 1
 
         return mapducer(mapper, "sum", "in", f"out{size}", 1).counters["seen"]
