@@ -5,7 +5,7 @@ rows of hot keys to all ranks in turn, and only the other side's rows of those k
 """
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from mapducer.base.units import MIB
 from mapducer.plan import reductions
@@ -52,9 +52,9 @@ class Spares(Node):
     """A partition for each spare bucket of a Spreading shuffle, with its pairs or only their distinct keys."""
 
     def __init__(self, shuffle: Shuffle, only_keys: bool) -> None:
-        assert isinstance(shuffle.routing, Spreading)
-        super().__init__("hot keys", [shuffle], shuffle.routing.spares, Form.PAIRS)
-        self.only_keys, self._first, self._span = only_keys, shuffle.routing.first_spare, shuffle.layout.span
+        routing = cast(Spreading, shuffle.routing)
+        super().__init__("hot keys", [shuffle], routing.spares, Form.PAIRS)
+        self.only_keys, self._first, self._span = only_keys, routing.first_spare, shuffle.layout.span
 
     @property
     def options(self) -> object:

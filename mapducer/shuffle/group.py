@@ -17,6 +17,7 @@ from mapducer.storage import buffers, columns, weights
 from mapducer.storage.columns import Column, Indices
 from mapducer.storage.pairs import Pairs, rechunk, stable_order
 from mapducer.storage.spool import Pile
+from mapducer.storage.weights import RUN_BYTES
 from mapducer.storage.workspace import Workspace
 
 _MOST_PIECES = 64
@@ -41,7 +42,7 @@ class Piece(NamedTuple):
 def pieces(space: Workspace, piles: Sequence[Pile], consume: bool = False, salt: int = 1) -> Iterator[Piece]:
     """Split a bucket until each piece can be grouped in memory or has a single key. `consume` may empty the piles."""
     weight = sum(pile.weight for pile in piles)
-    if weight <= space.budget.bucket:
+    if weight <= space.budget.bucket or sum(pile.rows for pile in piles) == 1:
         if weight:
             yield Piece(piles)
         return
@@ -55,10 +56,10 @@ def pieces(space: Workspace, piles: Sequence[Pile], consume: bool = False, salt:
                 targets = np.full(len(chunk), count)
                 others = np.flatnonzero(~equal_to(hot_key, chunk.keys))
                 if len(others):
-                    keys = chunk.keys if len(others) == len(chunk) else buffers.take(chunk.keys, others)
-                    targets[others] = spread(mix(_hashes(keys, salt) + np.uint64(salt)), count)
+                    targets[others] = spread(mix(_hashes(chunk.keys, salt)[others] + np.uint64(salt)), count)
                 for target, block in chunk.scatter(targets):
                     parts[target][side].add(block)
+                del chunk, block
                 space.tick()
         for part in parts[:-1]:
             yield from pieces(space, part, consume=True, salt=salt + 1)
@@ -84,7 +85,7 @@ def _free(piles: Sequence[Pile]) -> None:
 def _commonest_key(piles: Sequence[Pile]) -> Column:
     """A guess, from the biggest of a few blocks."""
     pile = max(piles, key=lambda pile: pile.weight)
-    coded = code_keys(max(pile.sample(_SAMPLED_BLOCKS), key=len).keys)
+    coded = code_keys(max((columns.detached(pairs.keys, 0) for pairs in pile.sample(_SAMPLED_BLOCKS)), key=len))
     return buffers.take(coded.distinct, [int(np.bincount(coded.codes).argmax())])
 
 
@@ -92,13 +93,14 @@ def groups(space: Workspace, piles: Sequence[Pile], counted: bool = True, consum
     """Every key of a bucket once. Use each slice before asking for the next."""
     for piece in pieces(space, piles, consume):
         if piece.one_key:
-            key = next(chain.from_iterable(piece.piles)).keys[:1]
+            key = buffers.take(next(chain.from_iterable(piece.piles)).keys, [0])
             if counted:
                 _count(key, np.array([sum(pile.rows for pile in piece.piles)]))
             yield Groups(key, [[_all_values(space, pile)] for pile in piece.piles])
         else:
             for sliced in group_in_memory([Pairs.concat(pile) for pile in piece.piles], counted, space.budget.objects):
                 yield sliced
+                del sliced
                 space.tick()
 
 
@@ -120,7 +122,7 @@ def group_in_memory(sides: Sequence[Pairs], counted: bool = False, room: float =
     for first, last in pairwise(cuts):
         limit = room if weight > room and ends[last] - ends[first] > 2 * step else math.inf
         lists = [_lists(values, side_bounds[first : last + 1], limit) for values, side_bounds in zip(ordered, bounds)]
-        yield Groups(keys[first:last], lists)
+        yield Groups(columns.detached(keys[first:last], RUN_BYTES), lists)
         del lists
 
 

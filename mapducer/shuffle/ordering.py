@@ -130,7 +130,7 @@ def _locate_numbers(numbers: Indices, cuts: Indices) -> Indices:
     places = table.take(cells)
     unsure = np.flatnonzero(places < 0)
     places[unsure] = np.searchsorted(cuts, numbers[unsure]) + np.searchsorted(cuts, numbers[unsure], "right")
-    return places
+    return places  # type: ignore[no-any-return]
 
 
 def _order_text(keys: Column, landmarks: Indices | None = None) -> Indices:

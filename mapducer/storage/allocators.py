@@ -14,7 +14,8 @@ from mapducer.base.units import MIB
 from mapducer.storage.budget import Budget
 
 _RARER = 10
-_BESIDE_BUDGET = 140 * MIB  # the interpreter and its libraries
+_BESIDE_BUDGET = 120 * MIB  # the interpreter and its libraries
+_M_MMAP_THRESHOLD, _OWN_MAPPING = -3, 8 * MIB  # bigger buffers then go back to the system as soon as they are freed
 _WORTH_TRIMMING = 16 * MIB
 
 
@@ -29,6 +30,7 @@ class _Trimmer:
     def __call__(self) -> None:
         """Call between chunks."""
         if self.limit < math.inf and _resident() > self._level:
+            ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, _OWN_MAPPING)
             ctypes.CDLL(None).malloc_trim(0)
             self._level = max(self.limit, _resident() + _WORTH_TRIMMING)
 

@@ -360,6 +360,16 @@ def nbytes(column: Column) -> int:
     return int(column.nbytes)
 
 
+def detached(column: Column, size: int) -> Column:
+    """The column, copied if it is a small part of a buffer of over `size` bytes, which it would keep alive."""
+    for buffer in column.buffers():
+        while buffer is not None and buffer.size <= size:
+            buffer = buffer.parent
+        if buffer is not None:
+            return pa.concat_arrays([column])
+    return column
+
+
 def text_size(column: Column) -> int:
     """The bytes in a string or binary column's values."""
     bounds = np.frombuffer(column.buffers()[1], np.int32, len(column) + 1, column.offset * 4)
@@ -401,4 +411,4 @@ def nones(column: Column) -> Indices:
     if column.type != PICKLED:
         return nulls(column)
     marks = compute("equal", column, _each_pickled([None])[0])
-    return buffers.numbers(marks) | nulls(marks)  # type: ignore[no-any-return]
+    return buffers.numbers(marks) | nulls(marks)

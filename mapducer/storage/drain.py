@@ -54,8 +54,9 @@ def _runs(records: Iterator[Any], between_batches: Callable[[], None], pace: Pac
             column, waiting = _take(shape, waiting, records, pace.count)
             age += 1
             pace.took(column.get_total_buffer_size())
-            yield Pairs.of_records(column) if of_pairs else column
-            del column
+            ready = [Pairs.of_records(column) if of_pairs else column]
+            del column  # it may be huge, and the reader may be done with it before this resumes
+            yield ready.pop()
         between_batches()
     between_batches()
 

@@ -14,6 +14,8 @@ from mapducer.storage.columns import Column, Indices
 from mapducer.storage.weights import RUN_BYTES as RUN_BYTES
 from mapducer.storage.weights import RUN_ROWS as RUN_ROWS
 
+_MOST_PINNED, _PINNED_ANYWAY = 8, 16 * 1024  # times its own size, and bytes, that a waiting batch may keep alive
+
 
 class Pairs:
     __slots__ = ("keys", "values")
@@ -52,6 +54,10 @@ class Pairs:
         unmoved = len(rows) <= len(self) < 4 * len(rows) and columns.is_constant(self.values)
         values = self.values[: len(rows)] if unmoved else buffers.take(self.values, rows)
         return Pairs(buffers.take(self.keys, rows), values)
+
+    def detached(self, size: int) -> "Pairs":
+        """The same rows, keeping no buffer of over `size` bytes alive."""
+        return Pairs(columns.detached(self.keys, size), columns.detached(self.values, size))
 
     def slices(self, size: int) -> Iterator["Pairs"]:
         """The same rows in runs of about `size` bytes."""
@@ -124,18 +130,21 @@ def rechunk(batches: Iterable[Pairs], size: int | Callable[[], int]) -> Iterator
     held_size = 0
     for pairs in batches:
         nbytes, wanted = pairs.nbytes, size() if callable(size) else size
-        pieces = list(pairs.slices(wanted)) if nbytes > 2 * wanted else [pairs] if len(pairs) else []
-        for piece in pieces:
-            held.append(piece)
-            held_size += nbytes // len(pieces) + 1
+        pieces = list(pairs.slices(wanted))[::-1] if nbytes > 2 * wanted else [pairs] if len(pairs) else []
+        each = nbytes // max(1, len(pieces)) + 1
+        del pairs  # nothing here may keep a batch alive while the next is made, as one record can be huge
+        while pieces:
+            held.append(pieces.pop())
+            held_size += each
             if held_size >= wanted:
-                chunk, held, held_size = Pairs.concat(held), [], 0
+                held, held_size = [Pairs.concat(held)], 0
                 allocators.trim()
-                yield chunk
-                del chunk
+                yield held.pop()
+            else:
+                held[-1] = held[-1].detached(_MOST_PINNED * each + _PINNED_ANYWAY)
     if held:
-        chunk, held = Pairs.concat(held), []
-        yield chunk
+        held = [Pairs.concat(held)]
+        yield held.pop()
 
 
 def not_a_pair(item: object) -> UsageError:
