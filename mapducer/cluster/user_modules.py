@@ -154,7 +154,7 @@ def _is_fixed(value: Any) -> bool:
         return all(map(_is_fixed, value))
     if isinstance(value, FunctionType | type):
         return is_at_home(value) and not is_script(sys.modules[value.__module__])
-    return type(value) in _FIXED
+    return type(value) in _FIXED or getattr(type(value), "_never_changes", False) is True
 
 
 def _parts(value: Any) -> Iterator[tuple[Any, Any]]:
@@ -167,7 +167,11 @@ def _parts(value: Any) -> Iterator[tuple[Any, Any]]:
 class _ModuleShipper(Shipper):
     """A lambda or closure that a module holds goes on using the module's own globals."""
 
+    is_driver = True
+
     def reducer_override(self, value: Any) -> Any:
+        if self.is_driver and hasattr(type(value), "_reduce_for_tasks"):  # an accumulator
+            return value._reduce_for_tasks()
         reduced = super().reducer_override(value)
         if is_users_function(value) and reduced is not NotImplemented and len(reduced) == 6:
             home = sys.modules.get(value.__globals__.get("__name__", ""))
@@ -187,8 +191,10 @@ class _Globals:
         return vars, (sys.modules[self._module],)
 
 
-def _ship(value: object) -> bytes:
-    return _ModuleShipper(io.BytesIO()).ship(value)
+def _ship(value: object, is_driver: bool = True) -> bytes:
+    shipper = _ModuleShipper(io.BytesIO())
+    shipper.is_driver = is_driver
+    return shipper.ship(value)
 
 
 # On a rank
@@ -262,7 +268,7 @@ def _replace(place: Place, parcel: bytes) -> None:
     if place not in _changed and ours is not _ABSENT:
         _changed.add(place)
         with suppress(MapducerError):
-            if _ship(ours) == parcel:
+            if _ship(ours, is_driver=False) == parcel:
                 return
     if _is_defined_at(place, ours):
         _definitions.setdefault(place, ours)

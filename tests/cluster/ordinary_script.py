@@ -24,6 +24,7 @@ import sys
 import threading
 import time
 import traceback
+import typing
 import warnings
 from collections import namedtuple
 from pathlib import Path
@@ -153,6 +154,24 @@ def patched_function(run):
 
 
 @row
+def unpicklable_import(run):
+    client = fresh_import(
+        "service", "import threading\nclass C: pass\nclient = C()\nclient.lock = threading.Lock()"
+    ).client
+    client.rate = 3
+    return run(lambda _: client.rate)
+
+
+@row
+def shared_variables_in_a_module(run):
+    if door != "context":
+        return [2] * TASKS, TASKS
+    module = fresh_import("shared", "def look(_):\n    total.add(1)\n    return table.value")
+    module.total, module.table = context.accumulator(0), context.broadcast(2)
+    return run(module.look), module.total.value
+
+
+@row
 def library_setting(run):
     string.digits = door
     return run(lambda _: string.digits == door)
@@ -234,6 +253,10 @@ class Slotted:
     tags: list = dataclasses.field(default_factory=list)
 
 
+class Typed(typing.NamedTuple):
+    number: int
+
+
 class Lazy:
     def __init__(self, number):
         self.number = number
@@ -265,10 +288,10 @@ def script_classes(run):
     point = namedtuple("Point", "x y")
 
     def make(task):
-        return Slotted(task), point(task, 1), Lazy(task), Colour.RED
+        return Slotted(task), point(task, 1), Lazy(task), Colour.RED, Typed(task)
 
     def look(made):
-        same = [type(value) is kind for value, kind in zip(made, (Slotted, point, Lazy, Colour))]
+        same = [type(value) is kind for value, kind in zip(made, (Slotted, point, Lazy, Colour, Typed))]
         return same, dataclasses.asdict(made[0]), made[1].x, made[2].double
 
     if door == "context":
