@@ -35,6 +35,11 @@ setup(
             *S3,
         ],
         "lint": ["import-linter", "mypy", "ruff", "types-psutil", "types-tqdm"],
-        "benchmarks": ["dask[bag]", "duckdb", "pyspark", "pytest", "redis", *MYSQL, *REDIS],
+        "benchmarks": [
+            *("daft", "dask[bag]", "duckdb", "polars", "pyspark", "ray[data]"),
+            *("aiohttp", "orjson", "pandas", "pytest", "redis", "requests"),
+            *MYSQL,
+            *REDIS,
+        ],
     },
 )

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,19 +21,25 @@ ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PYT
 ENVIRONMENT["PATH"] = f"{Path(PYTHON).parent}{os.pathsep}{os.environ['PATH']}"
 
 repeats = 1
+baseline = None  # a checkout of another version, whose times go in the notes
 
 
 class Timed(NamedTuple):
     seconds: float
     answer: object
+    again: object = None  # times the same command on the baseline
 
 
 def launched(*arguments, ranks=2):
     return ["mpiexec", "-n", ranks, PYTHON, *arguments]
 
 
-def run(command):
-    done = subprocess.run(list(map(str, command)), env=ENVIRONMENT, capture_output=True, text=True, timeout=1800)
+def run(command, on_baseline=False):
+    words, environment = list(map(str, command)), ENVIRONMENT
+    if on_baseline:
+        words = [word.replace(str(ROOT / "jobs"), f"{baseline}/jobs") for word in words]
+        environment = ENVIRONMENT | {"PYTHONPATH": baseline, "PYTHONSAFEPATH": "1" if "-m" in words else ""}
+    done = subprocess.run(words, env=environment, capture_output=True, text=True, timeout=1800)
     if done.returncode:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stdout}{done.stderr}")
     return done.stdout
@@ -51,16 +58,16 @@ def bytes_written():
     return hash(b"".join(parts()))
 
 
-def timed(command, answer=lines_written, before=lambda: None, times=None):
+def timed(command, answer=lines_written, before=lambda: None, times=None, on_baseline=False):
     """The quickest of some runs of a whole process."""
     seconds = []
     for _ in range(times or repeats):
         shutil.rmtree(OUTPUT, ignore_errors=True)
         before()
         started = time.perf_counter()
-        run(command)
+        run(command, on_baseline)
         seconds.append(time.perf_counter() - started)
-    return Timed(min(seconds), answer())
+    return Timed(min(seconds), answer(), partial(timed, command, answer, before, times, on_baseline=True))
 
 
 def last_report():
@@ -82,6 +89,11 @@ def row(case, ours, peers, floor=None, notes="", compare=True):
             sys.exit(f"{case}: {name} and mapducer gave different answers")
     (name, best), *slower = sorted(peers.items(), key=lambda peer: peer[1].seconds)
     others = [f"{other} {peer.seconds:.3g} s ({peer.seconds / ours.seconds:.2f}×)" for other, peer in slower]
+    if baseline and ours.again:
+        then = ours.again()
+        if then.answer != ours.answer:
+            sys.exit(f"{case}: the baseline and this version gave different answers")
+        others.append(f"baseline {then.seconds:.3g} s ({then.seconds / ours.seconds:.2f}×)")
     cells = [case, f"{ours.seconds:.3g}", name, f"{best.seconds:.3g}", f"{best.seconds / ours.seconds:.2f}×"]
     note(*cells, f"{floor:.2f}" if floor else "", "; ".join(filter(None, [*others, notes])))
     return best.seconds / ours.seconds

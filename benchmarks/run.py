@@ -11,7 +11,14 @@ from pathlib import Path
 
 import data
 import harness
+from checkpoints import checkpoints
+from columnar import columnar
+from corpus import corpus
+from format_speed import formats
 from harness import HERE, OUTPUT, PYTHON, REPORT, ROOT, Timed, launched, peak_memory, row, run, timed
+from partitions import batched_kmeans, partitions
+from scaling import many_ranks, overlap
+from supervision import lost_node, profile
 
 MAPDUCER = ["-m", "mapducer"]
 CHECKPOINT = data.HOME / "checkpoint"
@@ -95,16 +102,24 @@ SHAPES = {
     "a combiner": ("words", "add", data.words, {"combiner": "add"}),
     "sort": ("words", "add", data.words, {"sort": True}),
     "no launcher": ("words", "add", data.words, {"ranks": None}),
+    "float values": ("float_values", "deviation", data.events, {}),
+    "date keys": ("date_keys", "count_distinct", lambda: data.few_events(2), {}),
+    "tuple values": ("tuple_values", "first_and_last", lambda: data.few_events(2), {}),
+    "None among values": ("optional_values", "latest", lambda: data.few_events(3), {}),
+    "list values": ("list_values", "longest_phrase", data.words, {}),
 }
 
 
 def shapes():
     """Other kinds of keys, values and input."""
-    ratios = []
+    ratios, costs = [], []
     for name, (mapper, reducer, folder, settings) in SHAPES.items():
         job = mapper, reducer, folder()
-        ratios.append(row(name, ours(*job, **settings), scripts(*job, **settings), floor(*job)))
-    harness.note("shapes, geometric mean", "", "", "", f"{statistics.geometric_mean(ratios):.2f}×")
+        mine = ours(*job, **settings)
+        ratios.append(row(name, mine, scripts(*job, **settings), floor(*job)))
+        costs.append(mine.seconds / floor(*job))
+    speed_up, cost = map(statistics.geometric_mean, (ratios, costs))
+    harness.note("shapes, geometric mean", "", "", "", f"{speed_up:.2f}×", "", f"{cost:.2f}× the floor")
 
 
 def vectorised():
@@ -142,14 +157,16 @@ def datasets():
         folder()
     cases = ["word_count", "group", "join", "sort", "distinct", "pagerank", "kmeans", "tiny_action"]
 
-    def results(command):
-        runs = [json.loads(line) for _ in range(harness.repeats) for line in run(command).splitlines()]
+    def results(command, on_baseline=False):
+        runs = [json.loads(line) for _ in range(harness.repeats) for line in run(command, on_baseline).splitlines()]
         return {case: Timed(*result) for case, *result in sorted(runs, key=lambda result: -result[1])}
 
     script = HERE / "dataset_script.py"
     mine, spark = results(launched(script, "mapducer", *cases)), results([PYTHON, script, "pyspark", *cases])
     dask = results([PYTHON, script, "dask"])
+    then = results(launched(script, "mapducer", *cases), on_baseline=True) if harness.baseline else {}
     for case in cases:
+        mine[case] = mine[case]._replace(again=functools.partial(then.get, case))
         peers = {"PySpark": spark[case]} | ({"Dask bag": dask[case]} if case in dask else {})
         row(f"datasets: {case.replace('_', ' ')}{' × 50' * (case == 'tiny_action')}", mine[case], peers)
     mean = statistics.geometric_mean(spark[case].seconds / mine[case].seconds for case in cases[:-1])
@@ -207,24 +224,32 @@ def jobs():
     terasort, records = ROOT / "jobs/terasort.py", data.HOME / "terasort"
     run(launched(terasort, "generate", 5_000_000, records, "--overwrite"))
     command = f"mkdir {OUTPUT}; LC_ALL=C sort --parallel=2 -S 2G {records}/* > {OUTPUT}/part-0"
-    peers = {"GNU sort": timed(["bash", "-c", command], harness.bytes_written)}
+    peers = {
+        "GNU sort": timed(["bash", "-c", command], harness.bytes_written),
+        "plain script": timed([PYTHON, HERE / "job_peers.py", "terasort", records, OUTPUT], harness.bytes_written),
+    }
     row("jobs/terasort.py, 500 MB", timed(launched(terasort, "sort", records, OUTPUT), harness.bytes_written), peers)
 
 
 SECTIONS = {
     section.__name__: section
-    for section in (core, options, tenfold, shapes, vectorised, streaming, datasets, flows, jobs)
+    for section in (
+        *(core, options, tenfold, shapes, vectorised, streaming, datasets, flows, jobs),
+        *(columnar, batched_kmeans, corpus, formats, partitions, overlap, many_ranks, checkpoints, profile, lost_node),
+    )
 }
 
 if __name__ == "__main__":
-    listing = "\n".join(f"  {name:<12}{section.__doc__}" for name, section in SECTIONS.items())
+    listing = "\n".join(f"  {name:<16}{section.__doc__}" for name, section in SECTIONS.items())
     parser = argparse.ArgumentParser(description=__doc__, epilog=listing, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("sections", nargs="*", metavar="SECTION")
     parser.add_argument("--repeat", type=int, default=1, help="report the quickest of this many runs")
+    parser.add_argument("--baseline", metavar="DIR", help="also time the version that is checked out here")
     arguments = parser.parse_args()
     if unknown := set(arguments.sections) - set(SECTIONS):
         parser.error(f"no such section: {unknown.pop()}")
     harness.repeats = arguments.repeat
+    harness.baseline = arguments.baseline and str(Path(arguments.baseline).absolute())
     harness.header()
     for name in arguments.sections or SECTIONS:
         SECTIONS[name]()

@@ -49,12 +49,16 @@ def test_tutorial(mpich):
 
 
 def test_the_doors_pages(kids):
-    run_page("docs/mapducer.md", kids)
-    assert output("spent") == ["1 1550", "2 480", "3 995"]
-    for page, printed in (("streaming", ""), ("datasets", "[('the', 19), ('and', 9), ('a', 6)]\n")):
+    for page, printed in [
+        ("mapducer", ""),
+        ("batches", "('Harbour Stores, Ltd', (1550, 2))\n"),
+        ("streaming", ""),
+        ("datasets", "[('the', 19), ('and', 9), ('a', 6)]\n"),
+    ]:
+        assert run_page(f"docs/{page}.md", kids) == printed
         for folder in ("examples", "jobs"):
             shutil.rmtree(folder)
-        assert run_page(f"docs/{page}.md", kids) == printed
+    assert output("spent") == ["1 1550", "2 480", "3 995"]
     assert output("users") == ["u08\t1", "u17\t4", "u42\t3"]
 
 
