@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable
 from functools import cached_property, lru_cache, partial, singledispatch
 from types import CodeType, FunctionType
-from typing import IO, Any
+from typing import IO, Any, cast
 from weakref import WeakSet
 
 import cloudpickle
@@ -18,7 +18,7 @@ from mapducer.base.reachable import reachable
 from mapducer.base.user_code import is_at_home, is_script, is_users
 
 CACHED: Any = type(lru_cache(len))
-_DISPATCHER = singledispatch(len).__code__
+_DISPATCHER = cast(FunctionType, singledispatch(len)).__code__
 
 _own_classes: "WeakSet[type]" = WeakSet()  # made in this process
 _copied_classes: "WeakSet[type]" = WeakSet()

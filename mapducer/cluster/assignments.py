@@ -28,7 +28,8 @@ def to_libraries() -> Iterator[tuple[tuple[str, ...], Any]]:
             value = vars(sys.modules[module]).get(first) or sys.modules[first]
             if not isinstance(value, ModuleType | type):
                 continue
-            home, steps = None, []
+            home: ModuleType | None = None
+            steps: list[str] = []
             for attribute in attributes:
                 if isinstance(value, ModuleType):
                     home, steps = value, []

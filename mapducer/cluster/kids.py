@@ -171,7 +171,14 @@ class Kids:
 
 
 _supervised: "WeakSet[Kids]" = WeakSet()
-os.register_at_fork(after_in_child=lambda: [kids.disown() for kids in _supervised])
+
+
+def _disown_all() -> None:
+    for kids in _supervised:
+        kids.disown()
+
+
+os.register_at_fork(after_in_child=_disown_all)
 
 
 def _interpreter_options() -> list[str]:

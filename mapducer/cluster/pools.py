@@ -22,7 +22,7 @@ _last_before_fork = 0
 class _Arrival:
     def __init__(self, copies: dict[Name, Any], ship: Callable[[Any], bytes], unship: Callable[[bytes], Any]) -> None:
         self.number = next(_numbers)
-        self.copies = WeakValueDictionary(copies)
+        self.copies: WeakValueDictionary[Name, Any] = WeakValueDictionary(copies)
         self._ship, self._unship = ship, unship
         self._parcel = b""
 
@@ -83,7 +83,7 @@ def _note_fork() -> None:
 
 def _keep_copies() -> None:
     for arrival, _ in sorted(_arrivals.values(), key=lambda entry: entry[0].number):
-        _in_worker[arrival.number] = dict(arrival.copies)
+        _in_worker[arrival.number] = dict(arrival.copies.items())
 
 
 ForkingPickler.reducer_override = _reducer_override  # type: ignore[method-assign, assignment]

@@ -61,7 +61,7 @@ class _NamedCategory(type):
     """Matches a class of warnings by its name, so that a rank need not import the library that defines it."""
 
     def __subclasscheck__(cls, kind: type) -> bool:
-        return cls.__doc__ in map(_name, kind.__mro__)
+        return any(_name(base) == cls.__doc__ for base in kind.__mro__)
 
 
 def _set_filters(warnings: Any, filters: list[Any]) -> None:
