@@ -16,6 +16,7 @@ setup(
         "psutil>=5.9",
         "pyarrow>=21",
         "pydantic>=2.7",
+        "threadpoolctl>=3.5",
         "tqdm>=4.66",
         "xopen[zstd]>=2.1",
         "zlib-ng>=0.4",

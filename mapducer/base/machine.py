@@ -3,8 +3,9 @@
 import math
 import os
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -54,6 +55,17 @@ def thread_share(ranks_on_node: int, affinities: Sequence[frozenset[int]] = ()) 
     sharing = sum(bool(mine & theirs) for theirs in affinities) or ranks_on_node
     share = max(1, min(len(mine) // sharing, _core_quota() // ranks_on_node))
     return {"OMP_NUM_THREADS": environment.variable("OMP_NUM_THREADS") or str(share)}
+
+
+def pool_limiter(share: dict[str, str]) -> Callable[[], AbstractContextManager[object]]:
+    """Holds the libraries that are loaded already to a `thread_share`, which they have not read."""
+    if "numpy" not in sys.modules or environment.variable("OMP_NUM_THREADS"):
+        return nullcontext
+    from threadpoolctl import ThreadpoolController
+
+    threads, pools = int(share["OMP_NUM_THREADS"]), ThreadpoolController()
+    larger = [pool["filepath"] for pool in pools.info() if pool["num_threads"] > threads]
+    return partial(pools.select(filepath=larger).limit, limits=threads)
 
 
 def node_memory() -> tuple[int, str]:

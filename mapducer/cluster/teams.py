@@ -116,6 +116,7 @@ class MpiTeam(Team):
         self._state = ScriptState()
         neighbours, affinities = world.ranks_on_node(), world.allgather(machine.affinity())
         self._threads = machine.thread_share(len(neighbours), [affinities[rank] for rank in neighbours])
+        self._limit_pools = machine.pool_limiter(self._threads)
         if "logging" in sys.modules:
             from mapducer.cluster import log_settings
 
@@ -159,7 +160,7 @@ class MpiTeam(Team):
             return order
         _in_task.now = True
         try:
-            with environment.extended(self._threads):
+            with environment.extended(self._threads), self._limit_pools():
                 # Rank 0 works on a copy too, so that its tasks cannot change the driver's variables.
                 work, size = unship(order)
                 return _on_first_ranks(self.world, lambda world: work(world, *share), size)

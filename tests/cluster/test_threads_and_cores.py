@@ -39,6 +39,16 @@ def test_each_thread_gets_its_own_answer_and_each_rank_its_share(either, monkeyp
     assert list(map(int, run.out.split())) == [0, 4, 8, *sizes, max(1, machine.usable_cores() // 2)]
 
 
+def test_a_library_that_was_loaded_first_keeps_to_the_share(mpich, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    source = """
+import numpy, threadpoolctl, mapducer
+threads = lambda _: threadpoolctl.threadpool_info()[0]["num_threads"]
+print(*set(mapducer.Context().range(8, numSlices=8).map(threads).collect()))
+"""
+    assert int(mpich.script(2, source).succeed().out) == max(1, machine.usable_cores() // 2)
+
+
 def test_calls_in_threads_keep_their_own_counters():
     def call(size):
         def mapper(path, handle):
