@@ -1,7 +1,6 @@
 """Compressed files."""
 
 import io
-import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -24,7 +23,7 @@ _READ_SIZE = 1 << 16
 
 
 def by_name(path: str) -> str | None:
-    return _BY_SUFFIX.get(os.path.splitext(path)[1].lower())
+    return _BY_SUFFIX.get(path[path.rfind(".") :].lower())
 
 
 def codec_of(path: str, head: bytes) -> str | None:

@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
 from itertools import chain, islice
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from mapducer.base.errors import UsageError, brief
@@ -82,27 +85,24 @@ class MapperReader(Reader):
 
     def read(self, split: FileSplit, task: Task) -> Iterator[Any]:
         """Pairs and Batches. They pass through this generator, so that a fault of the file is explained."""
-        from mapducer.storage.drain import drain
-
         mapfunc = task.open(self.mapfunc)
         with sources(split, task, self.decoding, bool(self.format or self.decoding.encoding)) as (opened, tick):
             pairs = chain.from_iterable(chain.from_iterable(self._map(mapfunc, one) for one in opened))
             # Small files share the runner's batches. A big one's are made here, which saves a step for each pair.
-            yield from pairs if split.size < _SMALL_FILE else map(_Drained, drain(pairs, tick))
+            yield from pairs if split.size < _SMALL_FILE else map(_Drained, _drain().drain(pairs, tick))
+            tick()
 
     def _map(self, mapfunc: Callable[[str, Any], Any], source: Source) -> Iterator[Iterable[Any]]:
         """What one call gives, in stretches, so that no code of ours runs for each pair."""
-        from mapducer.storage.drain import pairs_from
-
         given: Any
         if self.format:
             given = Records(_chunks_of(self.format, source))
         else:
             given = source.text() if self.decoding.encoding else source.binary()
         if source.is_whole:
-            yield pairs_from(mapfunc(source.path, given))
+            yield _drain().pairs_from(mapfunc(source.path, given))
         elif not (given.is_empty() if self.format else source.is_empty):
-            pairs = iter(pairs_from(mapfunc(source.path, given)))
+            pairs = iter(_drain().pairs_from(mapfunc(source.path, given)))
             yield (first := list(islice(pairs, 1)))
             yield pairs
             if first and not (given.is_used if self.format else source.is_used):
@@ -111,6 +111,12 @@ class MapperReader(Reader):
                     "so opening its path would count it several times. Read the argument, or leave out "
                     + ("inputformat" if self.format else "split")
                 )
+
+
+@cache
+def _drain() -> ModuleType:
+    """It loads pyarrow, which the leader may not need, and an import statement is too slow for each small file."""
+    return import_module("mapducer.storage.drain")
 
 
 class _Drained(Batch):

@@ -1,7 +1,6 @@
 """A list of input files that takes some tens of bytes for each."""
 
 import heapq
-import os
 import zlib
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
@@ -74,5 +73,6 @@ class FileTable(Sequence[InputFile]):
     def __getitem__(self, at: int | slice) -> "InputFile | FileTable":
         if isinstance(at, slice):
             return FileTable(self.cwd, map(self._entry, range(len(self))[at]))
-        path, *numbers = self._entry(range(len(self))[at])
-        return InputFile(path, path if is_url(path) else os.path.join(self.cwd, path), *numbers)
+        path, size, modified, version = self._entry(range(len(self.sizes))[at])
+        absolute = path if path[0] == "/" or is_url(path) else f"{self.cwd.rstrip('/')}/{path}"
+        return InputFile(path, absolute, size, modified, version)

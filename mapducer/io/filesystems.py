@@ -24,7 +24,7 @@ _LASTING = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectory
 
 def is_url(path: str) -> bool:
     """For a path that `resolve` gave."""
-    return _URL.match(path) is not None
+    return "://" in path and _URL.match(path) is not None
 
 
 def resolve(path: str) -> str:

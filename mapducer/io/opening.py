@@ -1,8 +1,9 @@
 """From a piece of a file to the Sources that it holds: unpacked, and one for each member of an archive."""
 
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from collections.abc import Callable, Generator, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 from mapducer.base.errors import UsageError, blame
@@ -43,18 +44,20 @@ class SplitReader:
 
         `wanted` is asked just before each piece is opened.
         """
-        with closing(self._sources(split, wanted)) as sources:  # type: ignore[type-var]
-            try:
-                yield sources
-            except BaseException as error:
-                explained = self._explain(error)
-                if self._path:
-                    blame(explained or error, f"file {self._path!r}")
-                if explained:
-                    raise explained from None
-                raise
+        sources = self._sources(split, wanted)
+        try:
+            yield sources
+        except BaseException as error:
+            explained = self._explain(error)
+            if self._path:
+                blame(explained or error, f"file {self._path!r}")
+            if explained:
+                raise explained from None
+            raise
+        finally:
+            sources.close()
 
-    def _sources(self, split: FileSplit, wanted: Callable[[Piece], bool] | None) -> Iterator[Source]:
+    def _sources(self, split: FileSplit, wanted: Callable[[Piece], bool] | None) -> Generator[Source, None, None]:
         for piece in split.pieces:
             self._path, self._source, self._is_packed = piece.file.path, None, False
             if wanted is None or wanted(piece):
@@ -66,12 +69,7 @@ class SplitReader:
     def _in_piece(self, piece: Piece, file: Any, origin: versions.Origin) -> Iterator[Source]:
         path, head = piece.file.path, file.peek(_HEAD)[:_HEAD]
         codec = self._codec(path, head)
-
-        @contextmanager
-        def reopen() -> Iterator[Any]:
-            with versions.opened(piece.file, origin, piece.sample) as again:
-                yield compression.unpacked(again, codec) if codec else again
-
+        reopen = partial(_reopened, piece, origin, codec)
         if not codec and not (self._members and archives.is_archive(head)):
             share = None if piece.size == piece.file.size else (piece.start, piece.end)
             yield from self._give(Source(path, file, self._decoding, reopen, piece.file.size, share))
@@ -103,8 +101,10 @@ class SplitReader:
 
     def _give(self, source: Source) -> Iterator[Source]:
         self._source = source
-        with closing(source):
+        try:
             yield source
+        finally:
+            source.close()
 
     def _explain(self, error: BaseException) -> UsageError | None:
         """A fault of the file surfaces inside user code, which is not to blame."""
@@ -115,3 +115,9 @@ class SplitReader:
         if self._is_packed and not isinstance(error, UsageError) and compression.is_damage(error):
             return UsageError(f"the compressed input is damaged or cut short ({error}); replace the file")
         return None
+
+
+@contextmanager
+def _reopened(piece: Piece, origin: versions.Origin, codec: str | None) -> Iterator[Any]:
+    with versions.opened(piece.file, origin, piece.sample) as file:
+        yield compression.unpacked(file, codec) if codec else file

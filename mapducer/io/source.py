@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack
 from functools import partial
@@ -13,7 +14,7 @@ from mapducer.base.units import GIB, KIB, MIB
 LONGEST_LINE = 2 * GIB - MIB
 _LONG_LINE = 32 * MIB  # before more than this is held, the line's end is looked for
 _BUFFER_SIZE = 64 * KIB
-_NOT_TEXT = {b"PAR1\x15": '"parquet"', b"mapducer pickles 1\n\x80": '"pickle"'}
+_NOT_TEXT = re.compile(rb"(?P<parquet>PAR1\x15)|(?P<pickle>mapducer pickles 1\n\x80)")
 
 
 class Decoding(NamedTuple):
@@ -76,13 +77,14 @@ class Source:
         self._is_plain = size is not None  # the bytes are the file's own, so it is cheap to seek
         self._share = share
         self._start = share[0] if share else 0
-        self._stack = ExitStack()
+        self._stack: ExitStack | None = None  # other handles on the file
         self._range: _Range | None = None
         self._scout: IO[bytes] | None = None
         self._scouted = 0
 
     def close(self) -> None:
-        self._stack.close()
+        if self._stack:
+            self._stack.close()
 
     @property
     def is_whole(self) -> bool:
@@ -109,6 +111,7 @@ class Source:
 
     def _again(self, share: tuple[int, int] | None) -> "Source":
         assert self._reopen
+        self._stack = self._stack or ExitStack()
         file = self._stack.enter_context(self._reopen())
         other = Source(self.path, file, self._decoding, self._reopen, self.size if self._is_plain else None, share)
         self._stack.callback(other.close)
@@ -116,7 +119,7 @@ class Source:
 
     def seekable(self) -> IO[bytes]:
         """The whole file, open for random access. If it is compressed or in an archive, it is held in memory."""
-        return self._file if self._is_plain else io.BytesIO(self._file.read())  # type: ignore[no-any-return]
+        return self._file if self._is_plain else io.BytesIO(self._file.read())
 
     def binary(self) -> Any:
         """A binary handle on the lines that start in this task's share."""
@@ -212,12 +215,13 @@ class Source:
         if head.startswith(codecs.BOM_UTF8):
             return len(codecs.BOM_UTF8)
         if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or (
-            len(head) >= 4 and any(head[1::2]) != any(head[::2])  # valid UTF-8, but every other byte is NUL
+            0 in head
+            and len(head) >= 4
+            and any(head[1::2]) != any(head[::2])  # valid UTF-8, but every other byte is NUL
         ):
             raise UsageError(self._not_text("it looks like UTF-16"))
-        for magic, name in _NOT_TEXT.items():
-            if head.startswith(magic):
-                raise UsageError(f"the input is not text; read it with the format {name}")
+        if binary := _NOT_TEXT.match(head):
+            raise UsageError(f'the input is not text; read it with the format "{binary.lastgroup}"')
         return 0
 
     def _as_utf8(self, pieces: Iterator[bytes]) -> Iterator[bytes]:

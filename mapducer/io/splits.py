@@ -40,7 +40,7 @@ class FileSplit(NamedTuple):
 
     @property
     def size(self) -> int:
-        return sum(piece.size for piece in self.pieces)
+        return sum([piece.end - piece.start for piece in self.pieces])
 
     @property
     def identity(self) -> object:

@@ -16,6 +16,7 @@ from mapducer.io.filesystems import is_url, locate, retried
 from mapducer.io.remote_listing import version_of
 
 _BUFFER_SIZE = 64 * KIB
+_ONE_READ = 16 * KIB
 _SAMPLE = 4 * KIB
 _LONGEST_REQUEST = 16 * MIB
 
@@ -45,7 +46,7 @@ def _sample(raw: io.FileIO, size: int) -> int:
 
 
 @contextmanager
-def opened(file: InputFile, origin: Origin, listed_sample: int | None = None) -> Iterator[io.BufferedReader]:
+def opened(file: InputFile, origin: Origin, listed_sample: int | None = None) -> Iterator[Any]:
     """The file's own bytes. Raises, before or after they are read, if they may be a mixture of versions."""
     if is_url(file.path):
         with io.BufferedReader(_Object(file), _BUFFER_SIZE) as handle:
@@ -56,14 +57,17 @@ def opened(file: InputFile, origin: Origin, listed_sample: int | None = None) ->
         is_same = listed_sample is None or listed_sample == _sample(raw, file.size)
         if not (is_same and _is_listed_version(before, file, origin)):
             raise _changed()
+        if before.st_size <= _ONE_READ:  # so it cannot change on the way
+            yield io.BufferedReader(raw, _ONE_READ)
+            return
         # The handle's user may close it, so it does not own the descriptor.
         inner = io.FileIO(raw.fileno(), closefd=False)
         inner.name = file.absolute
-        with io.BufferedReader(inner, _BUFFER_SIZE if file.size > _BUFFER_SIZE else 8 * KIB) as handle:
-            ends = _sample(raw, before.st_size) if before.st_size > 8 * KIB else None  # else one read takes it all
-            yield handle
+        ends = _sample(raw, before.st_size)
+        with io.BufferedReader(inner, _BUFFER_SIZE) as buffered:
+            yield buffered
         after = os.fstat(raw.fileno())
-        is_written = ends is not None and after.st_mtime_ns != before.st_mtime_ns
+        is_written = after.st_mtime_ns != before.st_mtime_ns
         if is_written and (after.st_size <= before.st_size or _sample(raw, before.st_size) != ends):
             raise _changed()
 
@@ -71,10 +75,10 @@ def opened(file: InputFile, origin: Origin, listed_sample: int | None = None) ->
 def _is_listed_version(status: os.stat_result, file: InputFile, origin: Origin) -> bool:
     if status.st_size != file.size:
         return status.st_size > file.size and status.st_ino == file.version
-    if origin.host != socket.gethostname():
-        # Each node may have a copy of its own, made before the job.
-        return status.st_mtime_ns == file.modified or status.st_ctime_ns < origin.time
-    return status.st_mtime_ns == file.modified
+    # Each node may have a copy of its own, made before the job.
+    return status.st_mtime_ns == file.modified or (
+        origin.host != socket.gethostname() and status.st_ctime_ns < origin.time
+    )
 
 
 def _open_local(file: InputFile) -> io.FileIO:

@@ -25,7 +25,7 @@ class Rows:
         self._block, self._at = b"", 0
         self._record: list[str] = []  # the lines of the last row
         self._blank = f"{dialect.sep} \t\r\n"
-        sep, quote, escape = (re.escape(mark or "") for mark in dialect[:3])  # type: ignore[type-var]
+        sep, quote, escape = (re.escape(mark or "") for mark in dialect[:3])
         self._quoted_field = re.compile(rf"(?s)(?:^|(?<={sep})) *{quote}(?:{escape}.|{quote}{quote}|[^{quote} ]| )*+")
         self._escaped = re.compile(rf"{escape}({escape}|{quote})")
 
