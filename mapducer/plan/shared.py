@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 _KEPT_IN_MEMORY = 16 * KIB
 
-_ids = itertools.count()
+_ids = itertools.count(int.from_bytes(os.urandom(6)) << 16)  # a job inside a task must not reuse the outer job's
 _made_here: "WeakValueDictionary[int, Payload]" = WeakValueDictionary()
 # On a rank: each broadcast as it arrived.
 received: dict[int, "Delivery"] = {}
