@@ -16,7 +16,7 @@ from types import CellType, FunctionType, GetSetDescriptorType, MemberDescriptor
 from typing import Any, NamedTuple
 
 from mapducer.base.user_code import is_users, is_users_file
-from mapducer.plan import surroundings
+from mapducer.plan import memos, surroundings
 from mapducer.plan.bytecode import Path, summary
 from mapducer.plan.value_digest import parts_of, value_digest
 
@@ -78,7 +78,9 @@ def _entry(value: object) -> _Entry:
         if hasattr(kind, "__fingerprint__"):
             return kind, part.__fingerprint__()
         if kind is _CACHED:
-            return part.__wrapped__
+            return part.__wrapped__, is_users(sys.modules.get(part.__module__)) and memos.cached_by_script(
+                part, digests
+            )
         if kind is cached_property:
             return part.func
         if part is os.environ:  # the variables that tasks read are recorded as they run
@@ -270,7 +272,7 @@ class _Reach:
         defaults = function.__defaults__, function.__kwdefaults__
         title = f"the function {label}"
         if home == "mapducer.base.per_rank" and hasattr(function, "__wrapped__"):
-            self._add(title, function.__wrapped__)
+            self._add(title, (function.__wrapped__, memos.loaded_by_script(function, digests)))
         elif not _is_users_code(function):  # its closure may hold the user's function
             self._package(home)
             own = (code.digest, defaults) if home.startswith("mapducer.") else None

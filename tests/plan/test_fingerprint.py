@@ -54,6 +54,7 @@ def differences(load, template):
 
 
 CONFIG = "import app.config\napp.config.RATE = @@\n"
+LOADED = "import pathlib\npathlib.Path('t').write_text('@@')\ndef f(): return pathlib.Path('t').read_text()\n"
 CHANGES = {
     "def f(x): return x + @@": "the function f",
     "def f(x): return sorted(x, **dict(a@@=1))": "the function f",
@@ -91,6 +92,9 @@ CHANGES = {
     "class C:\n def __call__(self): return self.k\nf = C()\nf.k = @@": "a C",
     "import mmap\nM = mmap.mmap(-1, 1)\nM[0] = @@\nf = lambda: M": "M",
     "import pytest\nopen('t', 'w').write('@@')\nM = pytest.MonkeyPatch()\nM.model_path = 't'\nf = [M]": "an argument",
+    LOADED + "import functools\nf = functools.cache(f)\nf()": "an argument",
+    LOADED + "import functools\nf = functools.lru_cache(4)(f)\nf()": "an argument",
+    LOADED + "from mapducer import per_rank\nf = per_rank(f)\nf()": "the function f",
     "import re\nP = re.compile('@@')\nf = lambda x: P.match(x)": "P",
     "f = {'a': @@}.get": "an argument",
     "import numpy\nA = numpy.zeros(4).reshape(@@, -1)\nf = lambda x: A": "A",
@@ -129,7 +133,7 @@ NO_CHANGES = [
     "import random, numpy as np\nnp.random.seed(1)\nf = lambda x: random.random() + np.random.rand()",
     "import random, numpy as np\nG = random.Random(), np.random.default_rng(), np.random.RandomState()\nf = lambda: G",
     "import random\nrandom.seed(@@)\nf = lambda x: x",
-    "import functools\n@functools.cache\ndef f(x): return x\nf(@@)",
+    "import functools\n@functools.cache\ndef f(x): return x\nfor x in range(20 * @@): f(x)",
     "import threading, logging, os\nL = threading.RLock(), logging.getLogger('a'), os.environ\nf = lambda x: L",
     "a = 'x' * 50\nb = a if @@ == 1 else 'x' * int('50')\nf = [a, b, len]",
     "class C:\n def __fingerprint__(self): return 1\nc = C()\nc.k = @@\nf = lambda: c.k",
@@ -148,6 +152,7 @@ LAZY = [
     "def f():\n C.m = getattr(C, 'm', C())",
     "def f():\n import late\n return late.STEP",
     "class J:\n def __call__(self):\n  self.m = C()\nf = J()",
+    "import functools\nf = functools.cache(lambda: C())",
     "class J:\n m = None\n def run(self):\n  self.m = self.m or C()\nf = J().run",
     "from mapducer.base.per_rank import per_rank\nmodel = per_rank(lambda: C())\ndef f(): return model().k",
 ]
