@@ -32,7 +32,7 @@ def interrupt(run=job):
     os.unlink("mapped")
 
 
-@pytest.mark.parametrize(("first", "second"), [(1, 1), (3, 2), (1, 3)])
+@pytest.mark.parametrize(("first", "second"), [(1, 1), (3, 2), pytest.param(1, 3, marks=pytest.mark.slow)])
 def test_a_resume_redoes_nothing_and_gives_a_fresh_runs_parts(first, second):
     write_prose()
     write_files({"mine": "keep"}, "kept")

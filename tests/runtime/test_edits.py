@@ -135,7 +135,7 @@ def test_trust_keeps_work_although_the_code_changed_but_not_if_an_input_did(kids
     assert output() == ["a 1", "c 1", "x 3"]
 
 
-@pytest.mark.parametrize("door", ["function", "dataset"])
+@pytest.mark.parametrize("door", ["function", pytest.param("dataset", marks=pytest.mark.slow)])
 def test_work_is_not_deleted_before_its_replacement_is_safe(kids, door):
     job = Job(kids, door)
     job.edit("RATE * 1", "RATE * total([])")
@@ -144,7 +144,7 @@ def test_work_is_not_deleted_before_its_replacement_is_safe(kids, door):
     assert job.finish()[0] == ""
 
 
-@pytest.mark.parametrize("door", ["function", "dataset"])
+@pytest.mark.parametrize("door", ["function", pytest.param("dataset", marks=pytest.mark.slow)])
 def test_other_processes_record_what_they_read(either, door):
     job = Job(either, door, ranks=2)
     job.edit("sum(values) + 0", "sum(values) + 10")

@@ -32,7 +32,9 @@ def reducefunc(key, values):
 
 if name == "streaming":
     mapper = "echo map $WORKER_ID >> ran; awk '{ print $1 % 3 \\"\\\\t\\" $1 }'"
-    reducer = "test $WORKER_ID = 2 -a -e $(echo liaf | rev) && exit 1; echo reduce $WORKER_ID >> ran; cat"
+    others_sealed = "until [ $(cat kept/*/*/*.log | grep -ao reduce | wc -l) = 2 ]; do sleep 0.05; done"
+    reducer = f"if [ $WORKER_ID = 2 -a -e $(echo liaf | rev) ]; then {others_sealed}; exit 1; fi"
+    reducer += "; echo reduce $WORKER_ID >> ran; cat"
     report = mapducer.stream(mapper, reducer, "in", "out", mappers=1, reducers=3, **options)
 else:
     reducer = {"map only": None, "mean": "mean"}.get(name, reducefunc)
@@ -63,7 +65,14 @@ def interrupted(kids, release, name, ranks=1):
 
 @pytest.mark.parametrize(
     ("name", "before", "after", "most_redone"),
-    [("reduce", 1, 1, 2), ("mean", 2, 1, 140), ("map only", 1, 2, 3), ("streaming", 1, 1, 0), ("times", 1, 1, 140)],
+    [
+        ("reduce", 1, 1, 2),
+        ("streaming", 1, 1, 0),
+        *(
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in [("mean", 2, 1, 140), ("map only", 1, 2, 3), ("times", 1, 1, 140)]
+        ),
+    ],
 )
 def test_a_trusted_checkpoint_is_migrated(kids, release, name, before, after, most_redone):
     interrupted(kids, release, name, before)

@@ -33,13 +33,13 @@ def noted(value):
     return value
 
 
-@pytest.mark.parametrize(("first", "second"), [(1, 1), (2, 1), (1, 3)])
+@pytest.mark.parametrize(("first", "second"), [(1, 1), (2, 1), pytest.param(1, 3, marks=pytest.mark.slow)])
 def test_finished_actions_and_saves_are_not_redone_and_count_once(first, second):
     def script(ranks):
         with Context(ranks, checkpoint="kept") as sc:
             total = sc.accumulator(0)
             numbers = sc.textFile("in").map(int).map(noted)
-            numbers.foreach(lambda number: total.add(number))
+            numbers.foreach(total.add)
             assert sc.reports[-1].counters == {"seen": 6}
             pairs = numbers.map(lambda number: (number % 2, number)).reduceByKey(max).cache()
             results = numbers.count(), numbers.take(2), sorted(pairs.collect()), numbers.sortBy(lambda n: -n).first()
