@@ -121,12 +121,6 @@ def note_input(path: str) -> None:
         _attempt.inputs.add(os.path.abspath(path))
 
 
-def note_file(path: str) -> None:
-    """The task in hand depends on this file, or on all that is under this folder."""
-    with _unobserved():
-        _note_path(facts.TREE if os.path.isdir(path) else facts.FILE, path)
-
-
 def note_variable(name: str) -> None:
     """The task in hand depends on this environment variable."""
     if not facts.describes_launch(name):
