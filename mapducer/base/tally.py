@@ -36,10 +36,10 @@ class Tally:
         self.weigh(other.heaviest)
 
     def resumed(self) -> "Tally":
-        """What counts when the work is taken from a checkpoint: nothing about how it ran."""
+        """What counts when the work is taken from a checkpoint: not the retries, moves and bytes of that run."""
         stats = Counter({name: count for name, count in self.stats.items() if name not in _OF_THE_RUN})
         stats["tasks_resumed"] = stats["tasks"]
-        return replace(self, stats=stats, slowest=[], samples=Counter())
+        return replace(self, stats=stats)
 
     def weigh(self, keys: list[tuple[str, int]]) -> None:
         self.heaviest = sorted(self.heaviest + keys, key=lambda key: (-key[1], key[0]))[:HEAVIEST_KEPT]

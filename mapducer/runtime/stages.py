@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 from mapducer.base.units import MIB
@@ -49,7 +50,7 @@ class Stage:
     @property
     def name(self) -> str:
         """For reports: its phase, and the steps that it runs."""
-        names = [node.name for node in reversed(self.nodes)][-_NAMES_SHOWN:]
+        names = [name for name, _ in groupby(node.name for node in reversed(self.nodes))][-_NAMES_SHOWN:]
         return f"{self.phase}: {' → '.join(names)}"[:120]
 
     @property
