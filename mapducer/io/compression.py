@@ -17,7 +17,8 @@ _BY_CONTENT = re.compile(
     rb"(?P<gz>\x1f\x8b\x08[\x00-\x1f])|(?P<zst>\x28\xb5\x2f\xfd|\x50\x2a\x4d\x18)|(?P<xz>\xfd7zXZ\x00)"
     rb"|(?P<bz2>BZh[1-9](?:1AY&SY|\x17rE8P\x90))|(?P<lz4>\x04\x22\x4d\x18)"
 )
-_UNREADABLE = (".snappy", ".lzo", ".br", ".7z", ".rar")
+_UNREADABLE = (".snappy", ".lzo", ".7z", ".rar")
+_PARQUET = b"PAR1"  # which may be named for the codec inside it, as in "df.parquet.gzip"
 _EMPTY_ZSTD_FRAME = bytes.fromhex("28b52ffd 2000 010000")
 _READ_SIZE = 1 << 16
 
@@ -30,11 +31,11 @@ def codec_of(path: str, head: bytes) -> str | None:
     """By a file's first bytes or else by its name, so that a damaged start is reported and not read as data."""
     if match := _BY_CONTENT.match(head):
         return match.lastgroup
-    return by_name(path) if head else None
+    return by_name(path) if head and not head.startswith(_PARQUET) else None
 
 
-def refuse_other_codecs(path: str) -> None:
-    if path.lower().endswith(_UNREADABLE):
+def refuse_other_codecs(path: str, head: bytes) -> None:
+    if 0 in head and path.lower().endswith(_UNREADABLE) and not head.startswith(_PARQUET):
         raise UsageError("this kind of compression cannot be read; unpack the file, or pack it with zstd or gzip")
 
 

@@ -96,7 +96,7 @@ class MapperReader(Reader):
         """What one call gives, in stretches, so that no code of ours runs for each pair."""
         given: Any
         if self.format:
-            given = Records(_chunks_of(self.format, source))
+            given = Records(_chunks_of(self.format, source), self.format)
         else:
             given = source.text() if self.decoding.encoding else source.binary()
         if source.is_whole:
@@ -130,9 +130,9 @@ class _Drained(Batch):
 class Records:
     """A mapfunc's second argument, with `inputformat`: an iterator of one file's records, or of a piece's."""
 
-    def __init__(self, chunks: Iterator[Any]) -> None:
+    def __init__(self, chunks: Iterator[Any], format: Format) -> None:
         self.is_used = False
-        self._chunks = chunks
+        self._chunks, self._format = chunks, format
         self._rest: Iterator[Any] = iter(())  # of the chunk in hand
         self._records = chain.from_iterable(self._lists())
 
@@ -154,13 +154,13 @@ class Records:
         return next(self._records)
 
     def batches(self) -> Iterator["pa.RecordBatch"]:
-        """The records that are left, as Arrow batches. Dicts are rows, and other records make the column `value`."""
-        from mapducer.io.formats.tables import to_batch
+        """The records that are left, as Arrow batches. Dicts are rows, and pairs make the columns `key` and `value`."""
+        from mapducer.io.formats.tables import to_batches
 
         self.is_used = True
         for chunk in chain([list(self._rest)], self._chunks):
             if len(chunk):
-                yield to_batch(chunk, {}) if isinstance(chunk, list) else chunk
+                yield from to_batches(chunk, self._format.types()) if isinstance(chunk, list) else [chunk]
 
 
 def _chunks_of(format: Format, source: Source) -> Iterator[Any]:

@@ -78,7 +78,7 @@ class SplitReader:
 
     def _codec(self, path: str, head: bytes) -> str | None:
         if self._members:
-            compression.refuse_other_codecs(path)
+            compression.refuse_other_codecs(path, head)
         elif path.lower().endswith(_PACKED_BY_DESIGN):
             return None
         return compression.codec_of(path, head)

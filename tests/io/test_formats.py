@@ -3,6 +3,7 @@
 import base64
 import csv
 import datetime
+import gzip
 import io
 import json
 import pprint
@@ -15,7 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from reading import by_both, by_dataset, by_mapper, calls
+from reading import by_both, by_dataset, by_mapper, calls, tar_of
 from sequential import parts, write_files
 
 from mapducer import Context, MapducerError, mapducer
@@ -110,6 +111,7 @@ def test_csv_reads_as_pythons_strict_parser_does(seed, monkeypatch):
     [
         ('a\n"x\r\ny"\n', {}, [{"a": "x\r\ny"}]),
         ("id,name,,\n1,x,,\n2,y\n", {}, [{"id": "1", "name": "x"}, {"id": "2", "name": "y"}]),
+        ("\ufeffa\n1\n\ufeffa\n2\n", {}, [{"a": "1"}, {"a": "2"}]),
         (",a\n0,x\n", {}, [{"": "0", "a": "x"}]),
         ("sep=;\na;b\n1;2\n", {"sep": ";"}, [{"a": "1", "b": "2"}]),
         ("1,1\n2,3\n", {"header": False}, [{"column_0": "1", "column_1": "1"}, {"column_0": "2", "column_1": "3"}]),
@@ -139,7 +141,7 @@ def test_csv_as_other_tools_write_it(text, options, rows):
         ("a,b\n", Csv(schema={"c": int}), "the schema names 'c'"),
         ("a,b\n" + '1,"2\n"\n' * 100_000 + "3\n", "csv", "line 200002: "),
         ('{"a": 1}\n\n{"a": 1} {"a": 2}\n', "jsonl", "line 3: .*not JSON"),
-        ('{"a": 1.5}\n', JsonLines(schema={"a": int}), "'a' does not fit"),
+        ('{"a": 1}\n\n{"a": 1.5}\n', JsonLines(schema={"a": int}), "line 3: .*'a'"),
         ("a,b\n", "parquet", "not a Parquet file"),
         ("a,b\n", "xml", "format must be one of"),
     ],
@@ -262,6 +264,22 @@ def test_batches_hold_the_records_that_are_left(format, text):
     records = by_mapper(format)
     assert first == records[0]
     assert [row for batch in batches for row in batch.to_pylist()] == [{"b": None} | row for row in records[1:]]
+
+
+def test_a_json_schema_changes_only_the_fields_that_it_names():
+    write_files({"a": '{"a": 1, "b": 1.5}\n{"b": true}\n'})
+    assert repr(by_both(JsonLines(schema={"a": float}))) == repr([{"a": 1.0, "b": 1.5}, {"b": True, "a": None}])
+    with pytest.raises(MapducerError, match="'b'"):
+        calls(lambda _, rows: list(rows.batches()), inputformat="jsonl")
+
+
+def test_parquet_named_for_its_codec_or_packed_again():
+    pq.write_table(pa.table({"a": [1]}), file := io.BytesIO())
+    data = file.getvalue()
+    write_files(
+        {"a.parquet.gzip": data, "b.parquet.snappy": data, "c.gz": gzip.compress(data), "d": tar_of({"e": data})}
+    )
+    assert by_both("parquet") == [{"a": 1}] * 4
 
 
 # What version 0.1.0 wrote for the records in the test below.

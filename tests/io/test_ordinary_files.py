@@ -111,7 +111,11 @@ def test_each_member_of_an_archive_is_a_file():
 
 def test_what_is_not_text_says_what_it_is():
     write_files(
-        {"a.xlsx": zip_of({"[Content_Types].xml": b"<x/>"}), "b.snappy": b"abc", "c.tar": tar_of({"m": b"\n\xff"})}
+        {
+            "a.xlsx": zip_of({"[Content_Types].xml": b"<x/>"}),
+            "b.snappy": b"\0\0\0\3abc",
+            "c.tar": tar_of({"m": b"\n\xff"}),
+        }
     )
     with Context(1) as sc:
         sc.range(3).write("table", "parquet")

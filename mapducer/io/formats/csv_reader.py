@@ -18,7 +18,7 @@ from mapducer.base.errors import UsageError, brief
 from mapducer.base.units import MIB
 from mapducer.io.formats.csv_dialect import Dialect
 from mapducer.io.formats.csv_rows import Rows
-from mapducer.io.formats.tables import REFUSALS
+from mapducer.io.schemas import REFUSALS
 from mapducer.io.source import Source
 
 _WIDE = 1000  # columns; past this, a block's few rows do not pay for an Arrow array each
@@ -88,7 +88,8 @@ class CsvReader:
     def _well_formed(self, block: bytes) -> int:
         """How many of the bytes are whole rows in which every quote opens a field, closes one or is doubled."""
         sep, quote, escape, _ = self._dialect
-        if block.startswith(codecs.BOM_UTF8) or (escape and escape.encode() in block) or len(block) > 64 * MIB:
+        has_bom = codecs.BOM_UTF8[0] in block and codecs.BOM_UTF8 in block  # one byte is far quicker to look for
+        if has_bom or (escape and escape.encode() in block) or len(block) > 64 * MIB:
             return 0
         if not quote or quote.encode() not in block:
             return len(block)

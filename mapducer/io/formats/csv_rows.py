@@ -24,6 +24,7 @@ class Rows:
         self._blocks = source.blocks(MIB // 2)
         self._block, self._at = b"", 0
         self._record: list[str] = []  # the lines of the last row
+        self._joined_header: str | None = None
         self._blank = f"{dialect.sep} \t\r\n"
         sep, quote, escape = (re.escape(mark or "") for mark in dialect[:3])
         self._quoted_field = re.compile(rf"(?s)(?:^|(?<={sep})) *{quote}(?:{escape}.|{quote}{quote}|[^{quote} ]| )*+")
@@ -64,6 +65,7 @@ class Rows:
         self.put_back(line)
         self.spaced = 0 < text.count(sep) == text.count(f"{sep} ")
         [row] = self.parse(self.taken + 1, text.count(sep) + 1)
+        self._joined_header = "\ufeff" + text if consume else None  # where `cat` joined files with BOMs
         self.doubts_quotes &= not self.is_quoted()
         if not consume:
             self.put_back(self.source.encode("".join(self._record)))
@@ -88,6 +90,8 @@ class Rows:
                 row = next(parser)
                 if len(self._record) > 1:
                     self._check_spanning(width)
+                if self._record[0] == self._joined_header:
+                    continue
                 if self._record[0].strip(self._blank) or (width == 1 and len(row) == 1):
                     yield row
         except csv.Error as error:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 from typing import IO, TYPE_CHECKING, Any
 
 from mapducer.base.errors import UsageError, brief
@@ -46,17 +47,24 @@ class JsonLines(Format):
 
         decode, types = Decoder().decode, self.types()
         for block in source.blocks(128 * KIB):
+            first_line = source.line
             try:
                 records = list(map(decode, io.BytesIO(block)))
                 source.line += len(records)
             except (ValueError, RecursionError):
                 records = list(_one_by_one(block, decode, source))
             if types and records:
-                from mapducer.io.formats.tables import to_batch
-
-                yield to_batch(records, types)
-            else:
-                yield records
+                try:
+                    _set_types(records, types)
+                except UsageError:
+                    source.line = first_line
+                    for record in _one_by_one(block, decode, source):
+                        try:
+                            _set_types([record], types)
+                        except UsageError as error:
+                            raise source.bad_record(str(error)) from None
+                    raise
+            yield records
 
     def write(self, file: IO[bytes], chunks: Iterable[Any], schema: "pa.Schema | None") -> None:
         from msgspec.json import Encoder
@@ -130,6 +138,18 @@ def _one_by_one(block: bytes, decode: Callable[[bytes], Any], source: Source) ->
                     "for one document a file, read the whole text and use json.loads"
                 ) from None
         source.line += 1
+
+
+def _set_types(records: list[Any], types: dict[str, "pa.DataType"]) -> None:
+    """Give each record the fields that the schema names, with its types."""
+    from mapducer.io.formats.tables import to_batches, to_rows
+
+    for record in records:
+        if not isinstance(record, dict):
+            raise UsageError(f"{brief(record)} is not an object, so it has none of the schema's fields")
+    named = [{name: record.get(name) for name in types} for record in records]
+    for record, typed in zip(records, chain.from_iterable(map(to_rows, to_batches(named, types)))):
+        record.update(typed)
 
 
 def _if_unchanged(records: list[Any], encode: Callable[[list[Any]], bytes]) -> bytes | None:

@@ -6,10 +6,11 @@ from typing import Any
 import pyarrow as pa
 
 from mapducer.base.errors import UsageError
+from mapducer.io.rows import RowMaker
+from mapducer.io.schemas import REFUSALS
 from mapducer.storage import columns, foreign
 
 _PLAIN = {pa.string(), pa.large_string(), pa.binary(), pa.bool_(), pa.int32(), pa.int64(), pa.float64()}
-REFUSALS = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError, UnicodeError)
 
 
 def to_rows(batch: pa.RecordBatch) -> list[dict[str, Any]]:
@@ -19,42 +20,16 @@ def to_rows(batch: pa.RecordBatch) -> list[dict[str, Any]]:
     return columns.decode(foreign.from_batch(batch))
 
 
-def to_batch(records: list[Any], types: dict[str, pa.DataType]) -> pa.RecordBatch:
-    """Dicts are rows. Any other records make the one column `value`."""
-    if all(type(record) is dict for record in records):
-        names = dict.fromkeys([*types, *(name for row in records for name in row)])
-        fields = {name: [row.get(name) for row in records] for name in names}
-    else:
-        fields = {"value": records}
-    if not fields:
-        return pa.RecordBatch.from_struct_array(pa.array(records, pa.struct([])))
-    return pa.record_batch({name: _column(name, values, types.get(name)) for name, values in fields.items()})
-
-
-def _column(name: str, values: list[Any], kind: pa.DataType | None) -> pa.Array:
-    try:
-        column = pa.array(values)
-    except REFUSALS as error:
-        if kind is None:
-            raise UsageError(
-                f"the values of {name!r} cannot share an Arrow column ({error}); iterate over the records instead"
-            ) from None
-        try:
-            return pa.array(values, kind)
-        except REFUSALS:
-            raise _misfit(name, kind, error) from None
-    return column if kind is None else cast(name, column, kind)
+def to_batches(records: list[Any], types: dict[str, pa.DataType]) -> Iterator[pa.RecordBatch]:
+    """The rows that writing these records would give."""
+    return RowMaker("key", types).batches(columns.encode(records))
 
 
 def cast(name: str, column: pa.Array, kind: pa.DataType) -> pa.Array:
     try:
         return column if column.type == kind else column.cast(kind)
     except REFUSALS as error:
-        raise _misfit(name, kind, error) from None
-
-
-def _misfit(name: str, kind: pa.DataType, error: Exception) -> UsageError:
-    return UsageError(f"the column {name!r} does not fit the schema's {kind} ({error})")
+        raise UsageError(f"the column {name!r} does not fit the schema's {kind} ({error})") from None
 
 
 def leaf_types(kind: pa.DataType) -> Iterator[pa.DataType]:
