@@ -25,6 +25,12 @@ def sealed_work():
                 log.seek(seal.start)
                 ending = next(payload for kind, payload in journal.frames(log) if kind == b"E")
             names.update(pickle.loads(ending)[0].counters)
+    for path in Path("kept").rglob("*.notes"):  # finished stages, whose journals may have been deleted
+        with path.open("rb") as file:
+            payloads = [payload for _, payload in journal.frames(file)]
+        for head, body in zip(payloads[::2], payloads[1::2]):
+            if pickle.loads(head)[0] == "stage":
+                names.update(name for tally in pickle.loads(body)[2] for name in pickle.loads(tally).counters)
     return names
 
 
