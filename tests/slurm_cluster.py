@@ -2,12 +2,14 @@
 
 import os
 import random
+import signal
 import socket
 import subprocess
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 
+import psutil
 from launchers import TIMEOUT, program, require, wait_for
 from servers import free_port, running
 
@@ -29,7 +31,6 @@ DefMemPerCPU=1000
 SchedulerParameters=sched_interval=1,batch_sched_delay=0
 SlurmdParameters=config_overrides
 CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
-ReturnToService=2
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
 FirstJobId={first_job}
@@ -62,6 +63,19 @@ class Cluster:
 
     def mark_down(self, node):
         self.ask("scontrol", "update", f"nodename={node}", "state=down", "reason=test")
+
+    def crash(self, node, silently=True):
+        """Kill the node's daemons and tasks all at once, and tell nobody. If not `silently`, the tasks' deaths are reported."""
+        victims = {psutil.Process(self.daemons[node].pid)}
+        for process in psutil.process_iter(["environ"]):
+            variables = process.info["environ"] or {}
+            if (variables.get("SLURM_CONF"), variables.get("SLURMD_NODENAME")) == (self.variables["SLURM_CONF"], node):
+                with suppress(psutil.NoSuchProcess):
+                    victims |= {process, *(up for up in process.parents()[:1] if silently and up.name() == "slurmstepd")}
+        for number in (signal.SIGSTOP, signal.SIGKILL):
+            for process in victims:
+                with suppress(psutil.NoSuchProcess):
+                    process.send_signal(number)
 
     def clear(self):
         self.ask("scancel", "--me")

@@ -8,8 +8,9 @@ import subprocess
 import sys
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from enum import Enum
 
 from mapducer.base import environment
@@ -42,6 +43,10 @@ class Launcher(ABC):
     @abstractmethod
     def ranks(self, halvings: int) -> int:
         """How many ranks that command starts."""
+
+    def standing_by(self) -> AbstractContextManager[None]:
+        """For as long as ranks run, guard against the loss of the supervisor's own node."""
+        return nullcontext()
 
     def stop_signal(self, received: int) -> int:
         """The signal that makes the launcher stop its ranks cleanly."""
@@ -130,6 +135,8 @@ class Srun(Launcher):
             # Memory often comes with the cores, so the ranks that remain take those of the others.
             cpus *= min(self._granted[node] for node in self._nodes) // max(placed) or 1
             command += [*self._on(self._nodes), f"--ntasks-per-node={max(placed)}"]
+        elif self._requeues and len(self._nodes) > 1:
+            command.append("--overlap")  # with the standby
         if cpus > 1:  # some versions of srun do not inherit this
             command.append(f"--cpus-per-task={cpus}")
         return command + self._options
@@ -138,6 +145,25 @@ class Srun(Launcher):
     def _on(nodes: list[str]) -> list[str]:
         """--overlap, because a step that had a lost node may hold on to its cores."""
         return ["--overlap", f"--nodes={len(nodes)}", f"--nodelist={','.join(nodes)}"]
+
+    @contextmanager
+    def standing_by(self) -> Iterator[None]:
+        here = environment.variable("SLURMD_NODENAME")
+        others = [node for node in self._nodes if node != here]
+        if not (self._requeues and here and others):
+            yield
+            return
+        step = ["srun", "--mpi=none", *self._on(others[:1]), "--ntasks=1", "--ntasks-per-node=1", "--job-name=standby"]
+        quiet = subprocess.DEVNULL
+        command = [*step, sys.executable, "-m", "mapducer.launch.standby", here]
+        with subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet) as standby:
+            try:
+                yield
+            finally:
+                standby.terminate()
+                with suppress(subprocess.TimeoutExpired):
+                    standby.wait(1)
+                standby.kill()
 
     def stop_signal(self, received: int) -> int:
         return signal.SIGUSR1  # srun answers TERM by killing its ranks
@@ -162,7 +188,7 @@ class Srun(Launcher):
     def eviction(self, received: int | None) -> Eviction | None:
         # TERM alone does not say why, and to requeue a cancelled job would bring it back.
         if record := self.record():
-            if int(record["Restarts"] or 0) > int(environment.variable("SLURM_RESTART_COUNT") or 0):
+            if record.was_requeued:
                 return Eviction.REQUEUED
             if record["PreemptTime"] not in ("", "None"):
                 return Eviction.PREEMPTED

@@ -75,6 +75,11 @@ class Record:
         return self.state in _ENDED
 
     @property
+    def was_requeued(self) -> bool:
+        """Since this process's run of the job began."""
+        return int(self["Restarts"] or 0) > int(environment.variable("SLURM_RESTART_COUNT") or 0)
+
+    @property
     def exit_status(self) -> int:
         """As a shell would give it. Only a completed job gives 0."""
         code, signal = map(int, self["ExitCode"].split(":"))

@@ -124,7 +124,8 @@ class Supervisor:
         ]
         rank = [sys.executable, "-I", "-S", _WATCHER, *variables, "--", sys.executable, *self._arguments]
         command = self._launcher.command(self._halvings) + rank
-        return Launch(self._launcher, command, self._history, self._received).wait()
+        with self._launcher.standing_by():
+            return Launch(self._launcher, command, self._history, self._received).wait()
 
     def _prepare_restart(self, ending: Ending) -> bool:
         """Record why the ranks ended, and make the next launch fit. Gives False if there is to be none."""

@@ -7,10 +7,8 @@ import shutil
 import signal
 import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
 import pytest
 from launchers import ROOT, wait_for
 from sequential import notes, output, write_files
@@ -88,12 +86,7 @@ def test_a_dead_node_that_slurm_has_not_noticed_is_left_out(own_slurm):
     job = submit(own_slurm, *THREE_NODES)
     wait_until_stalled()
     release()
-    own_slurm.cluster.daemons["n3"].kill()
-    for process in psutil.process_iter(["environ"]):
-        variables = process.info["environ"] or {}
-        if (variables.get("SLURM_JOB_ID"), variables.get("SLURMD_NODENAME")) == (job, "n3"):
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
+    own_slurm.cluster.crash("n3", silently=False)
     wait_for(lambda: "done in" in own_slurm.log(), 150)
     own_slurm.cluster.mark_down("n3")
     assert "lost node n3; restart 1, on 2 ranks\n" in ends(own_slurm, job)
@@ -102,11 +95,14 @@ def test_a_dead_node_that_slurm_has_not_noticed_is_left_out(own_slurm):
 
 
 @slow
-def test_losing_the_batch_scripts_own_node_requeues(own_slurm):
+@pytest.mark.parametrize("is_dead", [False, True])
+def test_losing_the_batch_scripts_own_node_requeues(own_slurm, is_dead):
     stall()
     job = submit(own_slurm, "-N", 2, "--ntasks-per-node", 1)
     wait_until_stalled()
     release()
+    if is_dead:
+        own_slurm.cluster.crash("n1")
     own_slurm.cluster.mark_down("n1")
     assert "SLURM requeued the job: this is restart 1" in ends(own_slurm, job)
     assert redone() == {"5": 1}
@@ -161,11 +157,12 @@ def test_a_pipeline_loses_a_node_and_then_meets_its_time_limit(own_slurm):
     write_job(PRELUDE + PIPELINE)
     stall()
     stall("second")
-    job = submit(own_slurm, "-N", "2-3", "--ntasks-per-node", 1, "-t", 1)
+    job = submit(own_slurm, *THREE_NODES, "-t", 1)
     wait_until_stalled()
     os.unlink(f"stall map {FILES - 1}")
     own_slurm.cluster.mark_down("n3")
     wait_until_stalled(2, "second")
+    own_slurm("scontrol", "update", "nodename=n3", "state=resume")
     release()
     log = ends(own_slurm, job, seconds=200)
     assert re.search(rf"(?s)lost node n3; restart 1.*near the time limit, so requeueing job {job}.*restart 2", log)
