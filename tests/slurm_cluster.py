@@ -65,15 +65,19 @@ class Cluster:
         self.ask("scontrol", "update", f"nodename={node}", "state=down", "reason=test")
 
     def crash(self, node, silently=True):
-        """Kill the node's daemons and tasks all at once, and tell nobody. If not `silently`, the tasks' deaths are reported."""
+        """Kill the node's daemons and tasks all at once. If not `silently`, srun hears of the tasks' deaths."""
         victims = {psutil.Process(self.daemons[node].pid)}
         for process in psutil.process_iter(["environ"]):
             variables = process.info["environ"] or {}
             if (variables.get("SLURM_CONF"), variables.get("SLURMD_NODENAME")) == (self.variables["SLURM_CONF"], node):
                 with suppress(psutil.NoSuchProcess):
-                    victims |= {process, *(up for up in process.parents()[:1] if silently and up.name() == "slurmstepd")}
+                    victims |= {
+                        process,
+                        *(up for up in process.parents()[:1] if silently and up.name() == "slurmstepd"),
+                    }
         for number in (signal.SIGSTOP, signal.SIGKILL):
-            for process in victims:
+            # Youngest first: an orphan would be woken, and would report its parent's death.
+            for process in sorted(victims, key=lambda process: (process.create_time(), process.pid), reverse=True):
                 with suppress(psutil.NoSuchProcess):
                     process.send_signal(number)
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from mapducer.launch import slurm
 
-_ASK_SECONDS = 60
+_ASK_SECONDS = 30
 
 
 def _is_orphaned(record: slurm.Record, batch_node: str) -> bool:

@@ -172,8 +172,6 @@ class Supervisor:
             return self._finish(128 + self._received[-1] if self._received else ending.status)
         if eviction is Eviction.REQUEUED:
             return ending.status
-        if not ending.signal and not ending.out_of_memory and not self._received and ending.status < 128:
-            return self._finish(ending.status)  # the script failed by itself as its time ran out
         if self._gives_up():
             return self._finish(ending.status)
         if history.requeues >= self._most_requeues:

@@ -1,7 +1,6 @@
 """What a job did."""
 
 import heapq
-import linecache
 import os
 import sys
 from collections import Counter
@@ -13,13 +12,13 @@ from mapducer.base import environment, supervision
 from mapducer.base.tally import Tally
 from mapducer.base.units import show_size
 from mapducer.cluster.world import Traffic
-from mapducer.runtime import profiler
+from mapducer.runtime.profile import HotLine, Profile
 
 _NOTABLE_SECONDS = 1.0
 _NOTABLE_SHARE = 0.2
 # These keep a report small however long the script runs.
 _MOST_STAGES = _MOST_SPANS = 200
-_MOST_PATHS = _MOST_LINES = 100
+_MOST_PATHS = 100
 _SLOWEST_KEPT = 10
 _SHOWN_IN_SUMMARY = 3
 _OTHERS = "other stages"
@@ -63,61 +62,6 @@ class Restart:
     seconds: float
     ranks: int
     reason: str
-
-
-@dataclass
-class HotLine:
-    """A line of the user's code, with the time that all ranks spent in it and in the libraries it called."""
-
-    file: str
-    line: int
-    function: str
-    source: str
-    seconds: float
-
-
-@dataclass
-class Profile:
-    """Sampled seconds, summed over the ranks."""
-
-    user: float
-    engine: float
-    waiting: float
-    lines: list[HotLine]
-
-    @staticmethod
-    def of(samples: Mapping[Any, int]) -> "Profile":
-        """The profile for `profiler.sampling`'s counts."""
-        seconds = {place: count / 1e6 for place, count in samples.items()}
-        engine, waiting = seconds.pop(profiler.ENGINE, 0), seconds.pop(profiler.WAITING, 0)
-        lines = [
-            HotLine(place[0], place[1], place[2], linecache.getline(place[0], place[1]).strip(), seconds[place])
-            for place in heapq.nlargest(_MOST_LINES, seconds, key=seconds.__getitem__)
-            if place != profiler.COMMANDS
-        ]
-        return Profile(sum(seconds.values()), engine, waiting, lines)
-
-    def __add__(self, other: "Profile") -> "Profile":
-        lines = {(hot.file, hot.line, hot.function): replace(hot) for hot in self.lines}
-        for hot in other.lines:
-            lines.setdefault((hot.file, hot.line, hot.function), replace(hot, seconds=0)).seconds += hot.seconds
-        hottest = heapq.nlargest(_MOST_LINES, lines.values(), key=lambda hot: hot.seconds)
-        return Profile(self.user + other.user, self.engine + other.engine, self.waiting + other.waiting, hottest)
-
-    def share(self, seconds: float) -> float:
-        """What part of all the sampled time this is."""
-        return seconds / (self.user + self.engine + self.waiting or 1)
-
-    def summary(self) -> list[str]:
-        """The split of the time, and the hottest lines."""
-        return [
-            f"profile: {self.share(self.user):.0%} in your functions, {self.share(self.engine):.0%} in the engine, "
-            f"{self.share(self.waiting):.0%} waiting for other ranks",
-            *(
-                f"{self.share(hot.seconds):5.0%} {hot.file}:{hot.line} in {hot.function}: {hot.source[:80]}"
-                for hot in self.lines[:_SHOWN_IN_SUMMARY]
-            ),
-        ]
 
 
 @dataclass
@@ -220,9 +164,15 @@ class Report:
     def summary(self) -> str:
         """The lines that end a job's log."""
         source = f"{self.files_in:,} files ({show_size(self.bytes_in)}), " if self.files_in else ""
+        counted = self.records_in or not self.bytes_in or not self.records_out  # a dataset counts no records in
         lines = [
             f"done in {self.seconds:.1f} s on {self.ranks} rank{'s' * (self.ranks != 1)}: "
-            f"{source}{self.records_in:,} records in, {self.records_out:,} out"
+            + source
+            + (
+                f"{self.records_in:,} records in, {self.records_out:,} out"
+                if counted
+                else f"{self.records_out:,} records out"
+            )
         ]
         if self.sample is not None:
             lines.append(f"this is the result for a {self.sample * 100:g}% sample of the input")
@@ -292,6 +242,7 @@ def _summed(name: str, stages: list[Report]) -> Report:
     """Several stages as one, without their ranks."""
     heaviest = Tally()
     heaviest.weigh(list({key for stage in stages for key in stage.heaviest_keys}))
+    counts: dict[str, Any] = {count: sum(getattr(stage, count) for stage in stages) for count in _COUNTS}
     profiles = [stage.profile for stage in stages if stage.profile]
     return Report(
         name=name,
@@ -307,7 +258,7 @@ def _summed(name: str, stages: list[Report]) -> Report:
         failed=list({failure.path: failure for stage in stages for failure in stage.failed}.values()),
         slowest=heapq.nlargest(_SLOWEST_KEPT, (task for stage in stages for task in stage.slowest)),
         profile=sum(profiles[1:], profiles[0]) if profiles else None,
-        **{count: sum(getattr(stage, count) for stage in stages) for count in _COUNTS},
+        **counts,
     )
 
 

@@ -9,12 +9,13 @@ from collections.abc import Iterable, Sequence
 from html import escape
 
 from mapducer.base.units import show_size
-from mapducer.runtime.report import Profile, RankReport, Report
+from mapducer.runtime.profile import Profile
+from mapducer.runtime.report import RankReport, Report
 
 _COLOURS = ["#2f6fb0", "#e08a1e", "#2e9466", "#9a5bb5", "#c8504a", "#2aa5b3", "#8a7b2c", "#d070a0"]
 _OTHER_COLOUR, _IDLE_COLOUR = "#6b7a89", "#edf0f3"
 _MOST_LANES = 32
-_CELLS = 120  # across a lane that stands for several ranks
+_CELLS = 125  # across a lane that stands for several ranks
 _MOST_ROWS = 100
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem; color: #1c2630 }
@@ -44,10 +45,9 @@ def save(report: Report, path: str) -> None:
 
 
 def _page(report: Report) -> str:
-    title = escape((report.script or "mapducer") + (f", job {report.job}" if report.job else ""))
+    title = escape((report.script or report.name) + (f", job {report.job}" if report.job else ""))
     inputs = ", ".join(report.inputs[:5]) + (" and more" if report.inputs[5:] else "")
-    named = [("Name", report.name != report.output and report.name), ("Input", inputs), ("Output", report.output)]
-    paths = [(name, path) for name, path in named if path]
+    paths = [(name, path) for name, path in [("Input", inputs), ("Output", report.output)] if path]
     warnings = report.advice()
     if report.sample is not None:
         warnings.insert(0, f"This is the result for a {report.sample * 100:g}% sample of the input.")
@@ -69,7 +69,7 @@ def _page(report: Report) -> str:
         _table("Slowest files and tasks", [(label, f"{seconds:,.2f} s") for seconds, label in report.slowest]),
         _table("Data", _sizes(report)),
         _busiest(report.per_rank),
-        _table("Heaviest keys", [(key, f"{count:,} values") for key, count in report.heaviest_keys]),
+        _table("Heaviest keys", [(key, f"{count:,} value{'s' * (count != 1)}") for key, count in report.heaviest_keys]),
         _table("Counters", [(name, f"{count:,}") for name, count in report.counters.items()]),
         "</div>",
     ]
@@ -84,7 +84,7 @@ def _date(moment: float) -> str:
 
 
 def _sizes(report: Report) -> list[tuple[str, str]]:
-    return [
+    sizes = [
         ("Input", f"{report.files_in:,} files, {show_size(report.bytes_in)}"),
         ("Records in", f"{report.records_in:,}"),
         ("Shuffled between ranks", show_size(report.bytes_shuffled)),
@@ -95,6 +95,7 @@ def _sizes(report: Report) -> list[tuple[str, str]]:
         ("Tasks", f"{report.tasks:,}: {report.tasks_moved:,} moved, {report.tasks_resumed:,} resumed"),
         ("Peak memory of a rank", show_size(max((rank.peak_memory for rank in report.per_rank), default=0))),
     ]
+    return [row for row in sizes if row != ("Records in", "0")]  # a dataset does not count them
 
 
 def _table(title: str, rows: Sequence[Sequence[str]], heads: Sequence[str] = (), texts: int = 1) -> str:

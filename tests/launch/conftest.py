@@ -4,7 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from launchers import TIMEOUT, wait_for
+from launchers import TIMEOUT, Launcher, wait_for
 from slurm_cluster import slurm_cluster
 from supervised import write_job
 
@@ -33,6 +33,11 @@ class Slurm:
 
     def log(self):
         return "".join(path.read_text() for pattern in ("slurm-*.out", "*.log") for path in Path().glob(pattern))
+
+
+@pytest.fixture(params=["mpich", pytest.param("openmpi", marks=pytest.mark.slow)])
+def mpi(request, tmp_path):
+    return Launcher.named(request.param, tmp_path)
 
 
 @pytest.fixture(scope="session")

@@ -17,7 +17,7 @@ import mapducer as package
 from mapducer import Batch, Context, TaskError, counter, mapducer
 from mapducer.base.tally import Tally
 from mapducer.runtime import profiler
-from mapducer.runtime.report import Profile
+from mapducer.runtime.profile import Profile
 
 
 def spin(seconds):

@@ -7,7 +7,8 @@ from pathlib import Path
 from mapducer.base.tally import Tally
 from mapducer.cluster.world import Traffic
 from mapducer.runtime import report_file
-from mapducer.runtime.report import Failure, Profile, RankReport, Report, Restart, Span
+from mapducer.runtime.profile import Profile
+from mapducer.runtime.report import Failure, RankReport, Report, Restart, Span
 
 
 def stage(name, started, ranks, seconds=10.0, straggler=None):
@@ -65,6 +66,7 @@ def test_every_field_is_shown_as_text_and_survives_json():
     part.restarts = [Restart(0, 1, 2, "<b>reason")]
     part.profile = Profile.of({("<b>.py", 1, "<b>function"): 3_000_000, "engine": 1_000_000})
     whole = Report.whole("<b>job", [part])
+    whole.script = "<b>job"
     report_file.save(whole, "report.html")
     page = Path("report.html").read_text()
     assert "<b>" not in page
