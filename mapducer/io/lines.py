@@ -147,7 +147,7 @@ def utf8(lines: list[str]) -> Column:
 def _may_break_lines(keys: Column) -> bool:
     if keys.type == STRING:
         text = columns.text_of(keys)[0]
-        return bool(((text == 10) | (text == 13)).any())
+        return bool(text.min(initial=255) <= 13 and ((text == 10) | (text == 13)).any())
     return bool(keys.type == columns.PICKLED)  # the keys inside a tuple are written with escapes
 
 

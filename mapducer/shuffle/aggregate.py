@@ -93,9 +93,6 @@ class First(Aggregator):
     finish = merge
 
 
-Distinct = First
-
-
 class Combiner(Aggregator):
     """A function from a key and some of its values to one value."""
 

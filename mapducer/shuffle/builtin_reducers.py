@@ -16,7 +16,6 @@ import pyarrow as pa
 from mapducer.base.errors import UsageError, brief
 from mapducer.shuffle import exact_sums
 from mapducer.shuffle.aggregate import Aggregator, First
-from mapducer.shuffle.exact_sums import EXACT as EXACT
 from mapducer.shuffle.exact_sums import HUGE
 from mapducer.shuffle.key_codes import code_keys
 from mapducer.storage import buffers, columns

@@ -10,7 +10,6 @@ import enum
 import numbers
 import pathlib
 import uuid
-import zlib
 from collections import defaultdict
 from typing import Any
 
@@ -125,12 +124,16 @@ def _hash_calendar(seconds: Indices) -> Indices:
 
 def _hash_text(keys: Column) -> Indices:
     text = Words(keys)
-    hashes = mix(text.at(text.starts, text.lengths) + text.lengths.view(np.uint64))
+    hashes = text.at(text.starts, text.lengths)
+    hashes += text.lengths.view(np.uint64)
+    mix(hashes)
     rows = np.flatnonzero(text.lengths > 8)
     is_long = text.lengths[rows] > _LONG_KEY
     if is_long.any():
-        long_keys = buffers.take(keys.view(BINARY), rows[is_long]).to_pylist()
-        hashes[rows[is_long]] = mix(np.fromiter(map(zlib.crc32, long_keys), np.uint64, len(long_keys)))
+        from zlib_ng.zlib_ng import crc32  # zlib's checksum, several times quicker
+
+        long_keys = keys.view(BINARY) if is_long.sum() == len(keys) else buffers.take(keys.view(BINARY), rows[is_long])
+        hashes[rows[is_long]] = mix(np.fromiter(map(crc32, long_keys.to_pylist()), np.uint64, len(long_keys)))
         rows = rows[~is_long]
     for depth in range(8, _LONG_KEY, 8):
         left = text.lengths[rows] - depth

@@ -21,11 +21,11 @@ import datetime
 import math
 import pickle
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache
-from itertools import chain, compress, pairwise, repeat
+from itertools import chain, compress, pairwise
 from operator import attrgetter, countOf, itemgetter
 from typing import Any, TypeAlias
 
@@ -51,6 +51,7 @@ STRING, BINARY, INT, FLOAT, BOOL, NULL = (
 )
 DATE, DATETIME = pa.date32(), pa.timestamp("us")
 EPOCH_DAY = datetime.date(1970, 1, 1).toordinal()
+_LISTS_OF_SCALARS = pa.list_(STRING), pa.list_(BINARY)
 _WIDTHS = {NULL.id: 0, INT.id: 8, FLOAT.id: 8, DATE.id: 4, DATETIME.id: 8, pa.int32().id: 4}
 _FORMATS = {int: "q", float: "d", bool: "?"}
 IMMUTABLE = frozenset(
@@ -231,7 +232,9 @@ def decode(column: Column) -> list[Any]:
         if names[0].startswith("@"):
             return list(rows_of(column).copy())
         fields = map(decode, column.flatten())
-        return list(zip(*fields) if names[0] == "0" else map(dict, map(zip, repeat(_undotted(names)), zip(*fields))))
+        return list(zip(*fields)) if names[0] == "0" else _dict_maker(names)(zip(*fields))
+    if kind in _LISTS_OF_SCALARS:
+        return column.to_pylist()  # type: ignore[no-any-return]
     if pa.types.is_nested(kind):
         items, bounds = items_of(column)
         return runs(decode(tuples(items.flatten()) if pa.types.is_map(kind) else items), bounds)
@@ -269,8 +272,14 @@ def runs(objects: list[Any], bounds: Indices) -> list[Any]:
 
 
 @lru_cache
-def _undotted(names: tuple[str, ...]) -> list[str]:
-    return [name[1:] for name in names]
+def _dict_maker(names: tuple[str, ...]) -> Callable[[Iterable[tuple[Any, ...]]], list[Any]]:
+    """A dict that is written out in code is made several times quicker than one from `zip`."""
+    keys = [name[1:] for name in names]
+    if len(keys) > WIDEST_ROW:
+        return lambda rows: [dict(zip(keys, row)) for row in rows]
+    items = ", ".join(f"{key!r}: v{at}" for at, key in enumerate(keys))
+    variables = "".join(f"v{at}, " for at in range(len(keys)))
+    return eval(f"lambda rows: [{{{items}}} for {variables} in rows]", {})  # type: ignore[no-any-return]
 
 
 def is_arrays(column: Column) -> bool:

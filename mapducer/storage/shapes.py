@@ -126,14 +126,15 @@ class _Fields(Shape):
     any_sequence: bool = False  # a list or any kind of tuple may stand for the tuple
 
     def write(self, source: _Source, name: str) -> None:
-        if self.names:
-            source.miss_if(f"type({name}) is not {source.of(dict)} or (*{name},) != {source.of(self.names)}")
-        elif self.any_sequence:
+        parts = [source.name() for _ in self.parts]
+        if self.any_sequence:
             source.miss_if(f"{name}.__class__ is not {source.of(tuple)} and not isinstance({name}, (tuple, list))")
         else:
-            source.miss_if(f"type({name}) is not {source.of(tuple)}")
-        parts = [source.name() for _ in self.parts]
-        source.miss_on("ValueError", f"{', '.join(parts)}, = {name}{'.values()' * bool(self.names)}")
+            source.miss_if(f"type({name}) is not {source.of(dict if self.names else tuple)}")
+        source.miss_on("ValueError", f"{', '.join(parts)}, = {name}")
+        for part_name, key in zip(parts, self.names or ()):  # a dict gives its keys
+            source.miss_if(f"{part_name} != {source.of(key)}")
+            source.checks.append(f"{part_name} = {name}[{part_name}]")
         for part, part_name in zip(self.parts, parts):
             part.write(source, part_name)
 
