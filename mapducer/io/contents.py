@@ -1,7 +1,7 @@
 """What goes into a part, apart from where the part goes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, TYPE_CHECKING, Any
 
 from mapducer.base import tally
@@ -121,6 +121,30 @@ class JsonRecords(Formatted):
         return Checked(records) if is_json(column) else records
 
 
+class JsonResults(JsonRecords):
+    """Pairs as rows. Other tools take a column's type from the first part, so ints beside floats become floats."""
+
+    surveys = True
+    _widened: Sequence[str] = ()
+
+    def survey(self, items: Iterator["Column"]) -> Any:
+        from mapducer.io import rows
+
+        return set().union(*(rows.number_types(column, self._format.key) for column in _runs(items)))
+
+    def settle(self, surveys: list[Any]) -> None:
+        found = set().union(*surveys)
+        self._widened = [name for name, kind in found if kind is float and (name, int) in found]
+
+    def _records(self, column: "Column") -> list[Any]:
+        records = super()._records(column)
+        for name in self._widened:
+            for row in records:
+                if type(value := row.get(name)) is int and abs(value) <= 2**53:
+                    row[name] = float(value)
+        return records
+
+
 class Table(Formatted):
     """Rows, in a format whose parts share one schema."""
 
@@ -167,6 +191,12 @@ def for_records(file_format: "Format", given: Form = Form.RECORDS) -> Contents:
     if isinstance(file_format, Text):
         return TextRecords(file_format)
     return JsonRecords(file_format) if isinstance(file_format, JsonLines) else Formatted(file_format)
+
+
+def for_results(file_format: "Format") -> Contents:
+    """The same for pairs that are held before they are written anyway, so that a survey costs little."""
+    contents = for_records(file_format, Form.PAIRS)
+    return JsonResults(file_format) if isinstance(contents, JsonRecords) else contents
 
 
 def _counted(chunks: Iterable[Any], task: Task) -> Iterator[Any]:

@@ -77,7 +77,7 @@ def test_first_keeps_each_keys_first_value(solo):
 
 def test_the_key_is_renamed_or_left_out():
     run([("a", {"key": 1})], Csv(key="id"))
-    assert parts() == {"part-00000.csv": b"id,key\na,1\n"}
+    assert parts() == {"part-00000.csv": b'"id","key"\na,1\n'}
     run([("a", {"key": 1})], JsonLines(key=None))
     assert parts() == {"part-00000.jsonl": b'{"key":1}\n'}
     run([("a", "text")], Text(key=None))
@@ -130,7 +130,7 @@ def test_all_parts_have_one_schema(solo, values, kind, read):
 
 def test_parts_of_csv_share_a_header_and_empty_results_have_columns(solo):
     save(solo, [[("a", {"n": 1})], [], [("b", None), ("c", {"m": "x", "n": 0.5})]], "csv")
-    assert list(parts().values()) == [b"key,n,m\na,1.0,\n", b"key,n,m\n", b"key,n,m\nb,,\nc,0.5,x\n"]
+    assert list(parts().values()) == [b'"key","n","m"\n' + rows for rows in (b"a,1.0,\n", b"", b"b,,\nc,0.5,x\n")]
     run([], "parquet", "sum")
     assert table().column_names == ["key", "value"]
     save(solo, [[]], Parquet(schema={"id": int}))
@@ -198,6 +198,17 @@ def test_json_lines_keeps_records_as_they_are_or_refuses(solo):
             run([("k", value)], "jsonl")
 
 
+def test_results_in_json_lines_are_floats_in_all_parts_or_none():
+    pairs = [(at, {"mean": at, "count": at}) for at in range(20)]
+    for odd, line in (
+        ({"mean": 0.5, "count": 0}, '{"key":1,"mean":1.0,"count":1}'),
+        ({"count": 0.5}, '{"key":1,"mean":1,"count":1.0}'),
+    ):
+        run([*pairs, (20, odd), (21, {"mean": 2**53 + 1, "count": 0})], "jsonl", parts=4)
+        assert line in output()
+        assert any(str(2**53 + 1) in line for line in output())
+
+
 def test_a_schema_sets_the_types(solo):
     types = {"big": pa.decimal128(38), "mixed": str, "counts": pa.map_(pa.string(), pa.int8()), "small": "int8"}
     rows = [
@@ -238,7 +249,7 @@ def test_a_keys_part_depends_only_on_the_number_of_parts(either):
 
     either.call(2, job).succeed()
     assert parts("out3") == parts("three")
-    as_csv = [b"key,value\n" + gzip.decompress(part).replace(b" ", b",") for part in parts("four").values()]
+    as_csv = [b'"key","value"\n' + gzip.decompress(part).replace(b" ", b",") for part in parts("four").values()]
     assert list(parts("out4").values()) == as_csv
 
 
