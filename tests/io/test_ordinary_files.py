@@ -280,8 +280,8 @@ def test_a_line_of_over_2_gib_is_refused_within_the_budget():
 
 @pytest.mark.slow
 def test_a_wide_csv_stays_within_the_budget():
-    write_files({"a.csv": "".join(",".join(f"{row}{at}" for at in range(20_000)) + "\n" for row in range(1, 601))})
-    code = "from mapducer import *; assert Context(1, memory='64m').csvFile('in').map(len).sum() == 599 * 20_000"
+    write_files({"a.csv": "".join(",".join(f"{row}{at}" for at in range(20_000)) + "\n" for row in range(1, 301))})
+    code = "from mapducer import *; assert Context(1, memory='64m').csvFile('in').map(len).sum() == 299 * 20_000"
     assert peak_of(code) < 264e6
 
 

@@ -8,6 +8,7 @@ import codecs
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from mapducer.io.schemas import REFUSALS
 from mapducer.io.source import Source
 
 _WIDE = 1000  # columns; past this, a block's few rows do not pay for an Arrow array each
-_PYTHON_BYTES = MIB // 8  # as Python objects, rows take many times their size
+_PYTHON_BYTES = MIB // 16  # as Python objects, rows take many times their size
 _LF, _CR = b"\n\r"
 
 
@@ -134,20 +135,31 @@ class CsvReader:
         header, columns = self._header, self._columns
         unnamed = sorted(set(range(len(header))).difference(columns.values()))
         while rows.taken < end:
-            records, lines = [], []
-            for row in rows.parse(min(end, rows.taken + _PYTHON_BYTES), len(header)):
-                if not self._least <= len(row) <= len(header) or (unnamed and any(_at(row, at) for at in unnamed)):
-                    raise rows.bad(
-                        f"the row {brief(row)} has {len(row)} fields, but the header {brief(header)} has "
-                        f"{len(columns)} names. If the separator is not {self._dialect.sep!r}, set sep=; "
-                        "if lines come before the header, set skip="
-                    )
-                records.append({name: row[at] for name, at in columns.items()} if unnamed else dict(zip(header, row)))
-                lines.append(rows.row_line)
+            first = rows.source.line
+            if not unnamed and (plain := rows.parse_plain(_PYTHON_BYTES, len(header))):
+                records = list(map(dict, map(zip, repeat(header), plain)))
+                lines: Sequence[int] = range(first, first + len(plain))
+            else:
+                records, lines = self._one_by_one(rows, min(end, rows.taken + _PYTHON_BYTES), unnamed)
             if records:
                 yield self._typed(records, lines, rows.source) if self._types else records
 
-    def _typed(self, records: list[dict[str, Any]], lines: list[int], source: Source) -> list[dict[str, Any]]:
+    def _one_by_one(self, rows: Rows, end: int, unnamed: list[int]) -> tuple[list[dict[str, Any]], list[int]]:
+        """The records, and how many lines come before each."""
+        header, columns = self._header, self._columns
+        records, lines = [], []
+        for row in rows.parse(end, len(header)):
+            if not self._least <= len(row) <= len(header) or (unnamed and any(_at(row, at) for at in unnamed)):
+                raise rows.bad(
+                    f"the row {brief(row)} has {len(row)} fields, but the header {brief(header)} has "
+                    f"{len(columns)} names. If the separator is not {self._dialect.sep!r}, set sep=; "
+                    "if lines come before the header, set skip="
+                )
+            records.append({name: row[at] for name, at in columns.items()} if unnamed else dict(zip(header, row)))
+            lines.append(rows.row_line)
+        return records, lines
+
+    def _typed(self, records: list[dict[str, Any]], lines: Sequence[int], source: Source) -> list[dict[str, Any]]:
         for name, kind in self._types.items():
             texts = [record[name] for record in records]
             try:
@@ -184,7 +196,7 @@ def _converted(texts: list[str], kind: pa.DataType) -> list[Any]:
     return table[0].to_pylist()  # type: ignore[no-any-return]
 
 
-def _first_misfit(name: str, kind: pa.DataType, texts: list[str], lines: list[int], source: Source) -> UsageError:
+def _first_misfit(name: str, kind: pa.DataType, texts: list[str], lines: Sequence[int], source: Source) -> UsageError:
     while len(texts) > 1:
         half = len(texts) // 2
         try:

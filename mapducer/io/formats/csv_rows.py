@@ -1,8 +1,11 @@
 """CSV rows from Python's strict parser, which takes turns with a faster one on the same lines."""
 
 import csv
+import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import repeat
 
 from mapducer.base.errors import UsageError
 from mapducer.base.units import MIB
@@ -72,35 +75,60 @@ class Rows:
             self.source.line = self.row_line
         return row
 
-    def parse(self, end: int, width: int) -> Iterator[list[str]]:
-        """The rows that start before `taken` reaches `end`, but for blank ones. `width` is the header's."""
+    @contextmanager
+    def _parser(self, lines: Iterable[str]) -> Iterator[Iterator[list[str]]]:
         sep, quote, _, _ = self._dialect
-        parser = csv.reader(
-            self._lines(),
-            delimiter=sep,
-            quotechar=quote,
-            quoting=csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE,
-            skipinitialspace=self.spaced,
-            strict=True,
-        )
         limit = csv.field_size_limit(2**31 - 1)
         try:
-            while self.taken < end:
-                self._record, self.row_line = [], self.source.line
-                row = next(parser)
-                if len(self._record) > 1:
-                    self._check_spanning(width)
-                if self._record[0] == self._joined_header:
-                    continue
-                if self._record[0].strip(self._blank) or (width == 1 and len(row) == 1):
-                    yield row
+            yield csv.reader(
+                lines,
+                delimiter=sep,
+                quotechar=quote,
+                quoting=csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE,
+                skipinitialspace=self.spaced,
+                strict=True,
+            )
+        finally:
+            csv.field_size_limit(limit)
+
+    def parse_plain(self, size: int, width: int) -> list[list[str]] | None:
+        """The rows in the next `size` bytes or so, if each is one line of `width` fields. If not, none is taken."""
+        end = self._block.find(b"\n", self._at + size) + 1 or len(self._block)
+        try:
+            text = self.source.decode(self._block[self._at : end])
+            lines = io.StringIO(text, newline="").readlines()
+            if "\ufeff" in text or (self._dialect.escape or "\ufeff") in text:
+                return None
+            with self._parser(lines) as parser:
+                rows = list(parser)
+        except (csv.Error, UsageError):
+            return None
+        if len(rows) < len(lines) or set(map(len, rows)) != {width}:
+            return None
+        if not all(map(str.strip, lines, repeat(self._blank))):
+            return None
+        self.taken, self._at = self.taken + end - self._at, end
+        self.source.line += len(lines)
+        return rows
+
+    def parse(self, end: int, width: int) -> Iterator[list[str]]:
+        """The rows that start before `taken` reaches `end`, but for blank ones. `width` is the header's."""
+        try:
+            with self._parser(self._lines()) as parser:
+                while self.taken < end:
+                    self._record, self.row_line = [], self.source.line
+                    row = next(parser)
+                    if len(self._record) > 1:
+                        self._check_spanning(width)
+                    if self._record[0] == self._joined_header:
+                        continue
+                    if self._record[0].strip(self._blank) or (width == 1 and len(row) == 1):
+                        yield row
         except csv.Error as error:
             raise self.bad(
                 f"{error}. Check the quotes there, and sep=. If quotes are plain text in this file, set quote=None; "
                 'if it escapes them as \\", set escape="\\\\"'
             ) from None
-        finally:
-            csv.field_size_limit(limit)
 
     def _lines(self) -> Iterator[str]:
         _, quote, escape, multiline = self._dialect
