@@ -86,6 +86,8 @@ class Delivery:
 class Broadcast(Generic[T]):
     """A read-only value that reaches each rank once, however many tasks use it. Read it as `value`."""
 
+    _never_changes = True  # so one that a module holds is not pickled again for each stage
+
     def __init__(self, value: T, folder: Callable[[], str]) -> None:
         self.value = value
         self._payload = Payload(value, folder)
@@ -179,6 +181,10 @@ class Accumulator(Generic[T]):
     def __reduce__(self) -> Any:
         if not note_variable(self):
             raise pickle.PicklingError("an accumulator works only in its Context's datasets")
+        return self._reduce_for_tasks()
+
+    def _reduce_for_tasks(self) -> Any:
+        """Also called for an accumulator that one of the user's modules holds."""
         return _TaskAccumulator, (self.id, self.accum_param, self.accum_param.zero(self.value))
 
 

@@ -223,7 +223,7 @@ def test_a_schema_sets_the_types(solo):
     whole = pa.schema([pa.field("n", pa.int8(), nullable=False), ("day", pa.date32())])
     save(solo, [[{"n": 1}], []], Parquet(schema=whole))
     assert table().schema == whole
-    assert "survey" not in {phase for report in solo.runner.reports for phase in report.phases}
+    assert "survey" not in {phase for report in solo.reports for phase in report.phases}
     for row in ({"n": 300}, {"n": 1.5}, {"n": None}, {"n": 1, "day": NOON}, {"n": 1, "extra": 1}):
         with pytest.raises(MapducerError, match=f"'{list(row)[-1]}'"):
             save(solo, [[row]], Parquet(schema=whole))

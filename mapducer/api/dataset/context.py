@@ -6,13 +6,14 @@ import itertools
 import os
 import random
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from itertools import pairwise
 from typing import Any, Self, TypeVar
 from weakref import WeakSet
 
+from mapducer.api.dataset.core import BadValue
 from mapducer.api.dataset.rdd import RDD
 from mapducer.api.dataset.reading import Paths, Reading
 from mapducer.api.dataset.slices import Slice, SliceReader
@@ -27,6 +28,7 @@ from mapducer.runtime.runner import Runner
 from mapducer.runtime.settings import PathLike, Settings, parse_path
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 _SENT_WITH_EVERY_STAGE = MIB  # more of the driver's data than this is sent once, and kept by the ranks
 _CHECKPOINT_PREFIX = "mapducer-datasets-"
@@ -35,7 +37,23 @@ _ended_well = 0  # contexts of this process
 
 
 class Context(Reading):
-    """Stands in for PySpark's SparkContext. From here on only rank 0 runs the script; see docs/datasets.md."""
+    """Makes datasets, as PySpark's SparkContext does. From here on only rank 0 runs the script.
+
+    Args:
+        numkids: how many ranks work. By default, all that were launched, or one for each core.
+        memory: each rank's budget, such as "512m". Data past it goes to LMDB.
+        usedb: keep all cached and shuffled data in LMDB.
+        scratch: the folder for LMDB's files.
+        retries: how many times a failed task is run again.
+        progress: print progress on stderr.
+        checkpoint: a shared folder for finished work. After a kill, the same script redoes only the rest.
+        depends: other files whose change makes the checkpoint stale.
+        report: where to save a report of the whole script, as .json or .html.
+        trust_checkpoint: keep the checkpoint's work although the code has changed.
+        max_errors: how many input files may fail and be left out.
+        profile: find where the time goes.
+        sample: read only this share of the input files' bytes, such as 0.01, to try a script.
+    """
 
     def __init__(
         self,
@@ -59,11 +77,11 @@ class Context(Reading):
             *(numkids, usedb, memory, scratch, retries, progress, checkpoint, depends, report),
             *(trust_checkpoint, max_errors, profile, sample),
         )
-        self.runner = Runner(self._team, settings, self._team.size_for(settings.numkids), _name_of_next())
-        self.datasets: WeakSet[RDD] = WeakSet()
-        self.runner.roots = partial(_nodes_of, self.datasets)
+        self._runner = Runner(self._team, settings, self._team.size_for(settings.numkids), _name_of_next())
+        self._datasets: WeakSet[RDD[Any]] = WeakSet()
+        self._runner.roots = partial(_nodes_of, self._datasets)
         self._checkpoints: list[leases.Lease] = []
-        self._seeds = itertools.count()
+        self._seeds, self._numbers = itertools.count(), itertools.count()
         self._has_failed = self._is_stopped = False
         atexit.register(self.stop)
 
@@ -78,12 +96,13 @@ class Context(Reading):
     def __reduce__(self) -> Any:
         raise UsageError("the Context cannot be used inside a dataset's function; only the driver makes datasets")
 
-    def run(self, plan: Plan) -> None:
+    def _run(self, plan: Plan) -> None:
         self._has_failed = True
-        self.runner.run(plan)
+        self._runner.run(plan)
         self._has_failed = False
 
     def stop(self) -> None:
+        """Free the ranks' data and save the report. Leaving a `with` block does this, and so does the script's end."""
         global _ended_well
         if self._is_stopped:
             return
@@ -93,33 +112,44 @@ class Context(Reading):
             cleanup.callback(self._team.close)
             for lease in self._checkpoints:
                 cleanup.callback(lease.release)
-            self.runner.close(succeeded=not self._has_failed)
+            self._runner.close(succeeded=not self._has_failed)
         _ended_well += not self._has_failed
-        settings, report = self.runner.settings, self.runner.report()
+        settings, report = self._runner.settings, self._runner.report()
         if settings.progress and (settings.profile or settings.sample or report.failed):
             notice(report.summary())
-        self.runner.save_report(report)
+        self._runner.save_report(report)
 
     @property
     def defaultParallelism(self) -> int:
-        return self.runner.ranks
+        """How many partitions `parallelize` makes by default: one for each rank."""
+        return self._runner.ranks
+
+    @property
+    def defaultMinPartitions(self) -> int:
+        """The `minPartitions` of a file that is read without one."""
+        return self.defaultParallelism
 
     @property
     def reports(self) -> list[Report]:
         """One for each stage that the last action ran."""
-        return self.runner.reports
+        return self._runner.reports
 
     def setLogLevel(self, logLevel: str) -> None:
-        """There is no log to quieten, but most PySpark scripts call this."""
+        """Has no effect, whatever the `logLevel`: there is no log to quieten."""
 
     def broadcast(self, value: T) -> Broadcast[T]:
-        return self.runner.broadcast(value)
+        """Send `value` to each rank once, however many tasks use it. Functions read the result's `.value`."""
+        return self._runner.broadcast(value)
 
     def accumulator(self, value: T, accum_param: AccumulatorParam[T] | None = None) -> Accumulator[T]:
-        return self.runner.accumulator(value, accum_param)
+        """A total, starting at `value`, that tasks `add` to and the driver reads as `.value`.
+
+        A total that is not a number needs an `accum_param`.
+        """
+        return self._runner.accumulator(value, accum_param)
 
     def setCheckpointDir(self, dirName: PathLike) -> None:
-        """Checkpoints go in a private subfolder, which `stop` removes."""
+        """Let `RDD.checkpoint` save its data in a private subfolder of `dirName`, which `stop` removes."""
         folder = os.path.abspath(parse_path("dirName", dirName))
         try:
             os.makedirs(folder, exist_ok=True)
@@ -128,17 +158,37 @@ class Context(Reading):
         except OSError as error:
             raise UsageError(f"cannot keep checkpoints in {folder!r}: {error.strerror}") from None
 
-    def seed_or_random(self, seed: int | None) -> int:
+    def getCheckpointDir(self) -> str | None:
+        """The private folder that `setCheckpointDir` made, or None."""
+        return self._checkpoints[-1].path if self._checkpoints else None
+
+    def runJob(
+        self,
+        rdd: RDD[T],
+        partitionFunc: Callable[[Iterator[T]], Iterable[U]],
+        partitions: Sequence[int] | None = None,
+        allowLocal: bool = False,
+    ) -> list[U]:
+        """All that `partitionFunc(records)` gives for these `partitions` of `rdd`. `allowLocal` has no effect."""
+        mapped = rdd.mapPartitions(partitionFunc)
+        if partitions is None:
+            return mapped.collect()
+        if unknown := [at for at in partitions if not 0 <= at < rdd.getNumPartitions()]:
+            raise BadValue(f"there is no partition {unknown[0]} among {rdd.getNumPartitions()}")
+        return [record for at in partitions for record in mapped._fetch("runJob", builtins.range(at, at + 1))]
+
+    def _seed_or_random(self, seed: int | None) -> int:
         """A resumed script gets the seeds that its first run drew."""
         draw = partial(random.SystemRandom().getrandbits, 64)
-        return self.runner.remember(f"seed {next(self._seeds)}", draw) if seed is None else seed
+        return self._runner.remember(f"seed {next(self._seeds)}", draw) if seed is None else seed
 
-    def checkpoint_folder(self) -> str:
+    def _checkpoint_folder(self) -> str:
         if not self._checkpoints:
             raise UsageError("checkpoint() needs a folder: call setCheckpointDir first, or use localCheckpoint()")
         return self._checkpoints[-1].path
 
-    def parallelize(self, c: Iterable[Any], numSlices: int | None = None) -> RDD:
+    def parallelize(self, c: Iterable[T], numSlices: int | None = None) -> RDD[T]:
+        """The items of `c`, in order, in `numSlices` partitions: by default, one for each rank."""
         count = self.defaultParallelism if numSlices is None else parse_count("numSlices", numSlices, 1)
         items = c if isinstance(c, builtins.range) else list(c)
         # PySpark deals a list out in batches, and scripts can see its boundaries.
@@ -148,17 +198,20 @@ class Context(Reading):
         slices = [Slice.of(items[start:end]) for start, end in pairwise(bounds)]
         source = Read("parallelize", slices, SliceReader())
         is_big = sum(len(piece.records.parcel) for piece in slices) > _SENT_WITH_EVERY_STAGE
-        return RDD(self, Cache("the driver's data", source) if is_big else source)
+        return self._dataset(self, Cache("the driver's data", source) if is_big else source)
 
-    def range(self, start: int, end: int | None = None, step: int = 1, numSlices: int | None = None) -> RDD:
+    def range(self, start: int, end: int | None = None, step: int = 1, numSlices: int | None = None) -> RDD[int]:
+        """The numbers of `range(start, end, step)`, or of `range(start)`, in `numSlices` partitions."""
         return self.parallelize(
             builtins.range(0, start, step) if end is None else builtins.range(start, end, step), numSlices
         )
 
-    def emptyRDD(self) -> RDD:
-        return RDD(self, Read("emptyRDD", [], SliceReader()))
+    def emptyRDD(self) -> RDD[Any]:
+        """A dataset with no records and no partitions."""
+        return self._dataset(self, Read("emptyRDD", [], SliceReader()))
 
-    def union(self, rdds: Sequence[RDD]) -> RDD:
+    def union(self, rdds: Sequence[RDD[T]]) -> RDD[T]:
+        """The records of each of `rdds`, in turn."""
         return rdds[0]._union(rdds[1:]) if rdds else self.emptyRDD()
 
 
@@ -170,5 +223,5 @@ def _name_of_next() -> str:
     return f"{name} ({_ended_well + 1})" if _ended_well else name
 
 
-def _nodes_of(datasets: Iterable[RDD]) -> list[Any]:
-    return [dataset.node for dataset in list(datasets) if dataset.node]
+def _nodes_of(datasets: Iterable[RDD[Any]]) -> list[Any]:
+    return [dataset._node for dataset in list(datasets) if dataset._node]

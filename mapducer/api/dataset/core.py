@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain
-from typing import Any, Protocol, Self
+from typing import Any, Generic, Protocol, Self, TypeVar
 from weakref import WeakSet
 
+from mapducer.api.dataset.storage_level import StorageLevel
 from mapducer.base.errors import UsageError, brief
 from mapducer.base.units import parse_count
 from mapducer.plan.actions import Action
@@ -18,6 +19,8 @@ from mapducer.runtime.runner import Runner
 from mapducer.storage import columns
 from mapducer.storage.pairs import Pairs
 
+T = TypeVar("T")
+
 # A longer chain of fused steps is stored part-way, so that no lineage can overflow the stack.
 _DEEPEST = 48
 
@@ -29,39 +32,63 @@ class BadValue(UsageError, ValueError):
 class Owner(Protocol):
     """What a dataset needs of its Context."""
 
-    runner: Runner
-    datasets: "WeakSet[Any]"
+    _runner: Runner
+    _datasets: "WeakSet[Any]"
+    _numbers: Iterator[int]
 
-    def checkpoint_folder(self) -> str: ...
+    def _checkpoint_folder(self) -> str: ...
 
-    def seed_or_random(self, seed: int | None) -> int: ...
+    def _seed_or_random(self, seed: int | None) -> int: ...
 
-    def run(self, plan: Plan) -> None: ...
+    def _run(self, plan: Plan) -> None: ...
 
 
-class Core:
+class Core(Generic[T]):
     """Either a node of the plan, or a narrow step on another dataset.
 
     As in PySpark, a step's function is sealed, with the values that it captures, when a shuffle, a
     cache, a union or an action is applied.
     """
 
+    _name: str | None
+
     def __init__(self, context: Owner, node: Node | None) -> None:
         self.context = context
-        self.node = node
-        self._ranks = context.runner.ranks
-        self._pending: tuple[Core, Step] | None = None
+        """The Context that made it."""
+        self._node = node
+        self._ranks = context._runner.ranks
+        self._pending: tuple[Core[Any], Step] | None = None
         self._depth = node.depth if node else 0
         self._partitions = node.partitions if node else 0
         self.partitioner: Partitioner | None = node.partitioner if node else None
+        """How its pairs are laid out by key, or None. Datasets with equal partitioners meet without a shuffle."""
         self._cache: Cache | None = None
-        context.datasets.add(self)
+        self._level = StorageLevel.NONE
+        self._id, self._name = next(context._numbers), None
+        context._datasets.add(self)
 
     def __reduce__(self) -> Any:
         raise UsageError("a dataset cannot be used inside another's function; collect and broadcast it, or use join")
 
     def getNumPartitions(self) -> int:
+        """The number of partitions. Nothing is computed."""
         return self._partitions
+
+    def id(self) -> int:
+        """A number that no other dataset of its Context has."""
+        return self._id
+
+    def name(self) -> str | None:
+        """What `setName` was given."""
+        return self._name
+
+    def setName(self, name: str) -> Self:
+        """Give this dataset a `name` of your own, and return it."""
+        self._name = name
+        return self
+
+    def __repr__(self) -> str:
+        return f"<RDD {self._name or self._id}: {self._partitions} partitions>"
 
     def _of(self, node: Node) -> Self:
         return type(self)(self.context, node)
@@ -80,9 +107,13 @@ class Core:
         """A step over each partition's records."""
         return self._with(Step(name, function), keeps_keys)
 
+    def _each(self, kind: str, function: Any = None, keeps_keys: bool = False) -> Self:
+        """A step over each record."""
+        return self._with(Step.of_records(kind, function), keeps_keys)
+
     @property
     def _form(self) -> Form:
-        return self._pending[1].gives if self._pending else self.node.form  # type: ignore[union-attr]
+        return self._pending[1].gives if self._pending else self._node.form  # type: ignore[union-attr]
 
     def _sealed(self) -> Node:
         """A node for this dataset, with room for more steps on top."""
@@ -90,14 +121,14 @@ class Core:
         while base._pending:
             base, step = base._pending
             steps.append(step)
-        assert base.node
-        node = base.node
+        assert base._node
+        node = base._node
         if steps:
             node = Steps(node, steps[::-1], Sealed)
             node.partitioner = self.partitioner
         return Cache("long lineage", node) if node.depth >= _DEEPEST else node
 
-    def _sibling(self, other: "Core") -> Node:
+    def _sibling(self, other: "Core[Any]") -> Node:
         self._check_sibling(other)
         return other._sealed()
 
@@ -106,7 +137,7 @@ class Core:
             raise UsageError(f"expected a dataset of the same Context, not {brief(other)}")
 
     def _become(self, node: Node) -> Self:
-        self.node, self._pending, self._depth = node, None, node.depth
+        self._node, self._pending, self._depth = node, None, node.depth
         return self
 
     def _moved(self, name: str, partitions: int, addressed: Step) -> Self:
@@ -126,7 +157,7 @@ class Core:
     ) -> list[Any]:
         """`function` of each partition's records."""
         action = Action(name, Sealed(partial(_call, function)), form)
-        self.context.run(Plan(self._sealed(), action, name, None if partitions is None else [partitions]))
+        self.context._run(Plan(self._sealed(), action, name, None if partitions is None else [partitions]))
         return action.results
 
     def _counts(self, name: str, partitions: range | None = None) -> list[int]:
@@ -143,31 +174,44 @@ class Core:
             records += columns.decode(block.to_pairs().keys)
         return records
 
-    def persist(self, storageLevel: object = None) -> Self:
-        """Keep each partition once it is computed: in memory within the budget, and in LMDB past it."""
+    def persist(self, storageLevel: StorageLevel = StorageLevel.MEMORY_ONLY) -> Self:
+        """Keep each partition once it is computed: in memory within the budget, and in LMDB past it.
+
+        `storageLevel` changes nothing but what `getStorageLevel` gives.
+        """
         if not self._cache:
             parent = self._sealed()
             self._cache = Cache("cache", parent)
             self._cache.depth = parent.depth + 1  # once unpersisted, it is read through
             self._become(self._cache)
-        self._cache.enabled = True
+        self._cache.enabled, self._level = True, storageLevel
         return self
 
     def cache(self) -> Self:
+        """Keep each partition once it is computed, so that later actions reuse it. The same as `persist()`."""
         return self.persist()
 
     def unpersist(self, blocking: bool = False) -> Self:
+        """Stop keeping the partitions. They are freed at the next action, whatever `blocking` says."""
         if self._cache:
             self._cache.enabled = False
         return self
 
     @property
     def is_cached(self) -> bool:
+        """Whether `cache` or `persist` is in force."""
         return bool(self._cache and self._cache.enabled)
+
+    def getStorageLevel(self) -> StorageLevel:
+        """The level that `persist` was given, or `StorageLevel.NONE`."""
+        return self._level if self.is_cached else StorageLevel.NONE
+
+    def cleanShuffleDependencies(self, blocking: bool = False) -> None:
+        """Has no effect, nor has `blocking`: shuffled data is freed by itself once no dataset needs it."""
 
     def checkpoint(self) -> None:
         """At the next action, save the data in the checkpoint folder and forget how it was computed."""
-        self._make_final("checkpoint", self.context.checkpoint_folder())
+        self._make_final("checkpoint", self.context._checkpoint_folder())
 
     def localCheckpoint(self) -> None:
         """As `checkpoint`, but the data stays with the ranks."""
@@ -179,7 +223,16 @@ class Core:
         self._become(cache)
 
     def isCheckpointed(self) -> bool:
-        return isinstance(self.node, Cache) and self.node.is_final and self.context.runner.is_stored(self.node)
+        """Whether an action has saved the data since `checkpoint` or `localCheckpoint` was called."""
+        return isinstance(self._node, Cache) and self._node.is_final and self.context._runner.is_stored(self._node)
+
+    def isLocallyCheckpointed(self) -> bool:
+        """Whether `localCheckpoint` was called."""
+        return isinstance(self._node, Cache) and self._node.is_final and not self._node.folder
+
+    def getCheckpointFile(self) -> str | None:
+        """The folder in which `checkpoint` has saved the data, or None."""
+        return self._node.folder if isinstance(self._node, Cache) and self.isCheckpointed() else None
 
     def toDebugString(self) -> bytes:
         """The plan, newest step first. `+-` marks where a stage ends."""
@@ -187,7 +240,7 @@ class Core:
         while nodes:
             node, indent = nodes.pop()
             stored = is_stored(node)
-            state = " [stored]" if self.context.runner.is_stored(node) else ""
+            state = " [stored]" if self.context._runner.is_stored(node) else ""
             lines.append(f"{'   ' * min(indent, 20)}{'+-' if stored else '| '}({node.partitions}) {node.name}{state}")
             if node.id not in seen:
                 seen.add(node.id)

@@ -1,17 +1,17 @@
-"""Operations on records of any shape."""
+"""Operations on records of any shape. Those that change the records' type get their public names in rdd.py."""
 
 import itertools
 import math
 import random
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
-from mapducer.api.dataset.core import BadValue, Core
+from mapducer.api.dataset.core import BadValue, Core, T
 from mapducer.base.errors import notice
 from mapducer.base.pickling import pickled
 from mapducer.io.child import Child, ChildFailed, whole_lines
@@ -28,51 +28,53 @@ Opener = Callable[[], Iterator[Any]]
 _OBJECT_BYTES = 100
 
 
-class Narrow(Core):
-    def mapPartitionsWithIndex(self, f: Callable[[int, Any], Any], preservesPartitioning: bool = False) -> Self:
-        return self._then("mapPartitionsWithIndex", lambda xs, task: f(task.partition, xs), preservesPartitioning)
-
-    def mapPartitions(self, f: Function, preservesPartitioning: bool = False) -> Self:
-        return self._then("mapPartitions", lambda xs, _: f(xs), preservesPartitioning)
-
-    def map(self, f: Function, preservesPartitioning: bool = False) -> Self:
-        return self._with(Step.of_records("map", f), preservesPartitioning)
-
-    def flatMap(self, f: Function, preservesPartitioning: bool = False) -> Self:
-        return self._with(Step.of_records("flatMap", f), preservesPartitioning)
-
-    def filter(self, f: Function) -> Self:
-        return self._with(Step.of_records("filter", f), True)
-
-    def keyBy(self, f: Function) -> Self:
-        return self._with(Step.of_records("keyBy", f))
-
-    def glom(self) -> Self:
-        return self._then("glom", lambda xs, _: [list(xs)])
+class Narrow(Core[T]):
+    def filter(self, f: Callable[[T], object]) -> Self:
+        """The records for which `f(record)` is true."""
+        return self._each("filter", f, True)
 
     def sample(self, withReplacement: bool, fraction: float, seed: int | None = None) -> Self:
-        if not fraction >= 0:
-            raise BadValue(f"fraction must be 0 or more, not {fraction!r}")
-        if not withReplacement:
-            return self._in_band(0, fraction, self.context.seed_or_random(seed))
-        seed = self.context.seed_or_random(seed)
+        """A random sample of about `fraction` of the records.
 
-        def step(xs: Iterator[Any], task: Task) -> Iterator[Any]:
-            gap = _generator(seed, task.partition).expovariate
-            # Arrivals of a Poisson process, with each record covering `fraction` of its time.
+        If `withReplacement`, a record may be drawn several times, and `fraction` may exceed 1. The same `seed` gives
+        the same sample.
+        """
+        _check_fraction(fraction)
+        if not withReplacement:
+            return self._in_band(0, fraction, self.context._seed_or_random(seed))
+        return self._sampled(True, lambda _: fraction, seed)
+
+    def sampleByKey(self, withReplacement: bool, fractions: Mapping[Any, float], seed: int | None = None) -> Self:
+        """As `sample` with `withReplacement` and `seed`, but each pair's share is `fractions[key]`."""
+        for fraction in fractions.values():
+            _check_fraction(fraction)
+        return self._sampled(withReplacement, lambda pair: fractions[pair[0]], seed)
+
+    def _sampled(self, repeats: bool, share: Callable[[Any], float], seed: int | None) -> Self:
+        drawn = self.context._seed_or_random(seed)
+
+        def once(xs: Iterator[Any], task: Task) -> Iterator[Any]:
+            draw = _generator(drawn, task.partition).random
+            return (x for x in xs if draw() < share(x))
+
+        def repeatedly(xs: Iterator[Any], task: Task) -> Iterator[Any]:
+            gap = _generator(drawn, task.partition).expovariate
+            # Arrivals of a Poisson process, with each record covering its share of the time.
             arrival = gap(1)
             for x in xs:
+                fraction = share(x)
                 while arrival < fraction:
                     yield x
                     arrival += gap(1)
                 arrival -= fraction
 
-        return self._then("sample", step, True)
+        return self._then("sample", repeatedly if repeats else once, True)
 
     def randomSplit(self, weights: Sequence[float], seed: int | None = None) -> list[Self]:
+        """Deal the records at random into a dataset for each of `weights`. The same `seed` gives the same deal."""
         if not (all(weight >= 0 for weight in weights) and 0 < sum(weights) < math.inf):
             raise BadValue(f"weights must be 0 or more, with a positive sum; got {weights!r}")
-        ends, seed = list(itertools.accumulate(weights, initial=0)), self.context.seed_or_random(seed)
+        ends, seed = list(itertools.accumulate(weights, initial=0)), self.context._seed_or_random(seed)
         return [self._in_band(low / ends[-1], high / ends[-1], seed) for low, high in itertools.pairwise(ends)]
 
     def _in_band(self, low: float, high: float, seed: int) -> Self:
@@ -82,12 +84,7 @@ class Narrow(Core):
 
         return self._then("sample", step, True)
 
-    def union(self, other: Core) -> Self:
-        return self._union([other])
-
-    __add__ = union
-
-    def _union(self, others: Sequence[Core]) -> Self:
+    def _union(self, others: Sequence[Core[Any]]) -> Self:
         parents = [self._sealed(), *map(self._sibling, others)]
         if not self.partitioner or any(other.partitioner != self.partitioner for other in others):
             return self._of(Union(parents))
@@ -95,7 +92,7 @@ class Narrow(Core):
         node.partitioner = self.partitioner
         return self._of(node)
 
-    def zip(self, other: Core) -> Self:
+    def _zip(self, other: Core[Any]) -> Self:
         if other.getNumPartitions() != self._partitions:
             raise BadValue(
                 f"zip needs equal numbers of partitions, not {self._partitions} and {other.getNumPartitions()}"
@@ -103,17 +100,7 @@ class Narrow(Core):
         parents = [self._sealed(), self._sibling(other)]
         return self._of(Combined("zip", parents, _side_by_side(2, self._partitions), _zipped))
 
-    def zipWithIndex(self) -> Self:
-        """As in PySpark, this counts the partitions at once."""
-        counts = self._counts("zipWithIndex", range(self._partitions - 1)) if self._partitions > 1 else []
-        starts = list(itertools.accumulate(counts, initial=0))
-        return self._then("zipWithIndex", lambda xs, task: zip(xs, itertools.count(starts[task.partition])))
-
-    def zipWithUniqueId(self) -> Self:
-        partitions = self._partitions
-        return self._then("zipWithUniqueId", lambda xs, task: zip(xs, itertools.count(task.partition, partitions)))
-
-    def cartesian(self, other: Core) -> Self:
+    def _cartesian(self, other: Core[Any]) -> Self:
         left, right = self._sealed(), self._sibling(other)
         # The right side is read again for each record of the left, so it is computed once and kept.
         right = right if is_stored(right) else Cache("cartesian", right)
@@ -125,16 +112,17 @@ class Narrow(Core):
         return self._of(Combined("cartesian", [left, right], sources, _product))
 
     def coalesce(self, numPartitions: int, shuffle: bool = False) -> Self:
+        """Join neighbouring partitions until at most `numPartitions` are left. With `shuffle`, it is `repartition`."""
         if shuffle:
             return self.repartition(numPartitions)
         return self._of(coalesced(self._sealed(), min(self._partitions, self._count_for(numPartitions))))
 
     def repartition(self, numPartitions: int) -> Self:
+        """Deal the records evenly into `numPartitions` partitions, through a shuffle."""
         after = self._count_for(numPartitions)
         return self._moved("repartition", after, Step("repartition", partial(_dealt, after), Form.COLUMNS, Form.PAIRS))
 
-    def pipe(self, command: str, env: dict[str, str] | None = None, checkCode: bool = False) -> Self:
-        """Each partition through a program, a line for each record. As in PySpark, no shell reads the command."""
+    def _pipe(self, command: str, env: dict[str, str] | None, checkCode: bool) -> Self:
         quoted, variables = shlex.join(shlex.split(command)), dict(env or {})
 
         def step(xs: Iterator[Any], task: Task) -> Iterator[str]:
@@ -151,6 +139,11 @@ class Narrow(Core):
                 notice(f"{str(error).splitlines()[0]} (ignored, as checkCode is False)")
 
         return self._then("pipe", step)
+
+
+def _check_fraction(fraction: float) -> None:
+    if not fraction >= 0:
+        raise BadValue(f"fraction must be 0 or more, not {fraction!r}")
 
 
 def _generator(seed: int, partition: int) -> random.Random:

@@ -1,158 +1,236 @@
-"""The actions, which complete the dataset class."""
+"""The dataset class. Its bases hold the operations that keep the records' type, and the actions."""
 
-import copy
-import functools
-import heapq
-import math
-import operator
-import random
-from bisect import bisect_right
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import accumulate, chain, islice
-from typing import Any
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
-from mapducer.api.dataset import statistics
-from mapducer.api.dataset.aggregators import Binary
-from mapducer.api.dataset.core import BadValue, count
-from mapducer.api.dataset.narrow import Function
-from mapducer.api.dataset.saving import Saving
+from mapducer.api.dataset.batched import batch_step
+from mapducer.api.dataset.core import T
+from mapducer.api.dataset.keyed import Count, Routing
+from mapducer.api.dataset.summaries import Summaries
+
+K = TypeVar("K")
+U = TypeVar("U")
+V = TypeVar("V")
 
 
-class RDD(Saving):
-    """A lazy, partitioned collection, with the names, signatures and meanings of PySpark's."""
+class RDD(Summaries[T]):
+    """A lazy, partitioned collection, with the names, signatures and meanings of PySpark's. A `Context` makes it."""
 
-    def collect(self) -> list[Any]:
-        return self._fetch("collect")
+    @property
+    def _untyped(self) -> "RDD[Any]":
+        return self
 
-    def collectAsMap(self) -> dict[Any, Any]:
-        return dict(self.collect())
+    def _seen_in_partitions(self) -> "RDD[Any]":
+        """This dataset, for an operation whose result shows which records share a partition."""
+        return self
 
-    def toLocalIterator(self, prefetchPartitions: bool = False) -> Iterator[Any]:
-        sealed = self._of(self._sealed())
-        return chain.from_iterable(
-            sealed._fetch("toLocalIterator", range(at, at + 1)) for at in range(self._partitions)
+    def map(self, f: Callable[[T], U], preservesPartitioning: bool = False) -> "RDD[U]":
+        """`f(record)` for each record.
+
+        `preservesPartitioning` promises that `f` leaves the keys of pairs as they are, which can save a shuffle.
+        """
+        return self._untyped._each("map", f, preservesPartitioning)
+
+    def flatMap(self, f: Callable[[T], Iterable[U]], preservesPartitioning: bool = False) -> "RDD[U]":
+        """All that `f(record)` returns or yields, for each record.
+
+        `preservesPartitioning` promises that `f` leaves the keys of pairs as they are, which can save a shuffle.
+        """
+        return self._untyped._each("flatMap", f, preservesPartitioning)
+
+    def mapPartitions(self, f: Callable[[Iterator[T]], Iterable[U]], preservesPartitioning: bool = False) -> "RDD[U]":
+        """All that `f(records)` returns or yields, for each partition.
+
+        `preservesPartitioning` promises that `f` leaves the keys of pairs as they are, which can save a shuffle.
+        """
+        return self._seen_in_partitions()._then("mapPartitions", lambda xs, _: f(xs), preservesPartitioning)
+
+    def mapPartitionsWithIndex(
+        self, f: Callable[[int, Iterator[T]], Iterable[U]], preservesPartitioning: bool = False
+    ) -> "RDD[U]":
+        """All that `f(number, records)` returns or yields, for each partition.
+
+        `preservesPartitioning` promises that `f` leaves the keys of pairs as they are, which can save a shuffle.
+        """
+        return self._seen_in_partitions()._then(
+            "mapPartitionsWithIndex", lambda xs, task: f(task.partition, xs), preservesPartitioning
         )
 
-    def take(self, num: int) -> list[Any]:
-        taken: list[Any] = []
-        done = 0
-        while len(taken) < num and done < self._partitions:
-            batch = range(done, min(self._partitions, max(1, 4 * done)))
-            taken += self._head(num - len(taken))._fetch("take", batch)
-            done = batch.stop
-        return taken[:num]
+    mapPartitionsWithSplit = mapPartitionsWithIndex
 
-    def _head(self, size: int) -> "RDD":
-        return self._then("take", lambda xs, _: islice(xs, size))
+    def mapBatches(
+        self, f: Callable[[Any], Any], rows: int | None = None, preservesPartitioning: bool = False
+    ) -> "RDD[Any]":
+        """Not in PySpark: the records that `f` makes of each batch, with no Python object for a record.
 
-    def first(self) -> Any:
-        return _one(self.take(1), "first")
+        Args:
+            f: is given a `pyarrow.RecordBatch` if the records are dicts, a `Batch` of Arrow arrays if they are
+                pairs, and otherwise an Arrow array or a tuple of them. It returns or yields any of these, a numpy
+                array, or a pandas or Polars DataFrame.
+            rows: how many records each batch has, but for the last of a partition. By default, about a megabyte.
+            preservesPartitioning: promises that `f` leaves the keys as they are.
+        """
+        return self._with(batch_step(f, rows), preservesPartitioning)
 
-    def isEmpty(self) -> bool:
-        return not self.take(1)
+    def glom(self) -> "RDD[list[T]]":
+        """Each partition as one record: a list."""
+        return self._seen_in_partitions()._then("glom", lambda xs, _: [list(xs)])
 
-    def lookup(self, key: Any) -> list[Any]:
-        return self.filter(lambda pair: pair[0] == key).values().collect()
+    def pipe(self, command: str, env: dict[str, str] | None = None, checkCode: bool = False) -> "RDD[str]":
+        """The lines that `command` prints when it is given a partition, a line for each record.
 
-    def top(self, num: int, key: Function | None = None) -> list[Any]:
-        return self._best("top", functools.partial(heapq.nlargest, num, key=key))
+        No shell reads the command. `env` adds to its environment. With `checkCode`, a status other than 0 fails the
+        job.
+        """
+        return self._seen_in_partitions()._pipe(command, env, checkCode)
 
-    def takeOrdered(self, num: int, key: Function | None = None) -> list[Any]:
-        return self._best("takeOrdered", functools.partial(heapq.nsmallest, num, key=key))
+    def union(self, other: "RDD[U]") -> "RDD[T | U]":
+        """This dataset's records and then those of `other`. Repeats are kept."""
+        return self._untyped._union([other])
 
-    def _best(self, name: str, choose: Callable[[Iterable[Any]], list[Any]]) -> list[Any]:
-        return choose(chain.from_iterable(self._run(name, choose)))
+    __add__ = union
 
-    def takeSample(self, withReplacement: bool, num: int, seed: int | None = None) -> list[Any]:
-        if num < 0:
-            raise BadValue(f"the sample size must be 0 or more, not {num}")
-        starts = list(accumulate(self._counts("takeSample"), initial=0))
-        draw, rows = random.Random(self.context.seed_or_random(seed)), range(starts[-1])
-        chosen = draw.choices(rows, k=num) if withReplacement and rows else draw.sample(rows, min(num, len(rows)))
-        wanted = set(chosen)
-        picked = self._then(
-            "takeSample", lambda xs, task: (p for p in enumerate(xs, starts[task.partition]) if p[0] in wanted)
+    def zip(self, other: "RDD[U]") -> "RDD[tuple[T, U]]":
+        """Each record with the one in the same place in `other`, whose partitions must be of the same sizes."""
+        return self._untyped._zip(other)
+
+    def zipWithIndex(self) -> "RDD[tuple[T, int]]":
+        """Each record with its place, from 0. The partitions are counted at once."""
+        counts = self._counts("zipWithIndex", range(self._partitions - 1)) if self._partitions > 1 else []
+        starts = list(itertools.accumulate(counts, initial=0))
+        return self._untyped._then("zipWithIndex", lambda xs, task: zip(xs, itertools.count(starts[task.partition])))
+
+    def zipWithUniqueId(self) -> "RDD[tuple[T, int]]":
+        """Each record with a number of its own. The numbers have gaps, but nothing needs counting."""
+        partitions = self._partitions
+        return self._untyped._then(
+            "zipWithUniqueId", lambda xs, task: zip(xs, itertools.count(task.partition, partitions))
         )
-        return list(map(picked.collectAsMap().__getitem__, chosen))
 
-    def count(self) -> int:
-        return sum(self._anywhere()._counts("count"))
+    def cartesian(self, other: "RDD[U]") -> "RDD[tuple[T, U]]":
+        """Each record paired with each record of `other`."""
+        return self._untyped._cartesian(other)
 
-    def countByValue(self) -> dict[Any, int]:
-        totals: Counter[Any] = Counter()
-        for counts in self._anywhere()._run("countByValue", Counter):
-            totals.update(counts)
-        return defaultdict(int, totals)
+    def keyBy(self, f: Callable[[T], K]) -> "RDD[tuple[K, T]]":
+        """The pair `(f(record), record)` for each record."""
+        return self._untyped._each("keyBy", f)
 
-    def countByKey(self) -> dict[Any, int]:
-        return self.keys().countByValue()
+    def keys(self: "RDD[tuple[K, V]]") -> "RDD[K]":
+        """The first item of each pair."""
+        return self._untyped._side("keys")
 
-    def reduce(self, f: Binary) -> Any:
-        def reduced(xs: Iterator[Any]) -> list[Any]:
-            return [functools.reduce(f, xs, first) for first in islice(xs, 1)]
+    def values(self: "RDD[tuple[K, V]]") -> "RDD[V]":
+        """The second item of each pair."""
+        return self._untyped._side("values")
 
-        return _one(reduced(chain.from_iterable(self._run("reduce", reduced))), "reduce")
+    def mapValues(self: "RDD[tuple[K, V]]", f: Callable[[V], U]) -> "RDD[tuple[K, U]]":
+        """The pair `(key, f(value))` for each pair."""
+        return self._untyped._each("mapValues", f, True)
 
-    def treeReduce(self, f: Binary, depth: int = 2) -> Any:
-        return self.reduce(f)
+    def flatMapValues(self: "RDD[tuple[K, V]]", f: Callable[[V], Iterable[U]]) -> "RDD[tuple[K, U]]":
+        """A pair of the key and each item of `f(value)`, for each pair."""
+        return self._untyped._each("flatMapValues", f, True)
 
-    def aggregate(self, zeroValue: Any, seqOp: Binary, combOp: Binary) -> Any:
-        partials = self._run("aggregate", lambda xs: functools.reduce(seqOp, xs, zeroValue))
-        return functools.reduce(combOp, partials, copy.deepcopy(zeroValue))
+    def combineByKey(
+        self: "RDD[tuple[K, V]]",
+        createCombiner: Callable[[V], U],
+        mergeValue: Callable[[U, V], U],
+        mergeCombiners: Callable[[U, U], U],
+        numPartitions: Count = None,
+        partitionFunc: Routing = None,
+    ) -> "RDD[tuple[K, U]]":
+        """Each key with a result that may be of another type than its values.
 
-    def treeAggregate(self, zeroValue: Any, seqOp: Binary, combOp: Binary, depth: int = 2) -> Any:
-        partials = self._run("treeAggregate", lambda xs: functools.reduce(seqOp, xs, zeroValue))
-        return functools.reduce(combOp, partials or [zeroValue])
+        `createCombiner(value)` starts a result, `mergeValue(result, value)` adds to one, and `mergeCombiners(result,
+        other)` joins two. The result has `numPartitions` partitions, and a key goes to number `partitionFunc(key) %
+        numPartitions`. By default the count is this dataset's, and the function is a hash.
+        """
+        return self._untyped._combined(createCombiner, mergeValue, mergeCombiners, numPartitions, partitionFunc)
 
-    def fold(self, zeroValue: Any, op: Binary) -> Any:
-        return self.aggregate(zeroValue, op, op)
+    def aggregateByKey(
+        self: "RDD[tuple[K, V]]",
+        zeroValue: U,
+        seqFunc: Callable[[U, V], U],
+        combFunc: Callable[[U, U], U],
+        numPartitions: Count = None,
+        partitionFunc: Routing = None,
+    ) -> "RDD[tuple[K, U]]":
+        """Each key with a result that starts from a copy of `zeroValue`.
 
-    def sum(self) -> Any:
-        return sum(self._anywhere()._run("sum", sum))
+        `seqFunc(result, value)` adds to a result, and `combFunc(result, other)` joins two. The result has
+        `numPartitions` partitions, and a key goes to number `partitionFunc(key) % numPartitions`. By default the count
+        is this dataset's, and the function is a hash.
+        """
+        return self._untyped._folded(zeroValue, seqFunc, combFunc, numPartitions, partitionFunc)
 
-    def min(self, key: Function | None = None) -> Any:
-        return _one(self.takeOrdered(1, key), "min")
+    def groupByKey(
+        self: "RDD[tuple[K, V]]", numPartitions: Count = None, partitionFunc: Routing = None
+    ) -> "RDD[tuple[K, list[V]]]":
+        """Each key with a list of its values, in input order. To merge them, `reduceByKey` moves less data.
 
-    def max(self, key: Function | None = None) -> Any:
-        return _one(self.top(1, key), "max")
+        The result has `numPartitions` partitions, and a key goes to number `partitionFunc(key) % numPartitions`. By
+        default the count is this dataset's, and the function is a hash.
+        """
+        return self._untyped._grouped("groupByKey", [], numPartitions, partitionFunc)
 
-    def _moments(self) -> statistics.Moments:
-        return functools.reduce(operator.add, self._run("statistics", statistics.Moments.of), statistics.Moments())
+    def groupBy(
+        self, f: Callable[[T], K], numPartitions: Count = None, partitionFunc: Routing = None
+    ) -> "RDD[tuple[K, list[T]]]":
+        """Each distinct `f(record)` with a list of its records, in input order.
 
-    def mean(self) -> Any:
-        return self._moments().mean
+        The result has `numPartitions` partitions, and a key goes to number `partitionFunc(key) % numPartitions`. By
+        default the count is this dataset's, and the function is a hash.
+        """
+        return self.keyBy(f).groupByKey(numPartitions, partitionFunc)
 
-    def variance(self) -> Any:
-        moments = self._moments()
-        return moments.squares / moments.size if moments.size else math.nan
+    def cogroup(
+        self: "RDD[tuple[K, V]]", other: "RDD[tuple[K, U]]", numPartitions: Count = None
+    ) -> "RDD[tuple[K, tuple[list[V], list[U]]]]":
+        """Each key of either dataset, with a list of its values here and a list of those in `other`.
 
-    def stdev(self) -> Any:
-        return self.variance() ** 0.5
+        The result has `numPartitions` partitions: by default, as many as the bigger input.
+        """
+        return self._untyped._grouped("cogroup", [other], numPartitions)._nested()
 
-    def histogram(self, buckets: int | Sequence[Any]) -> tuple[Sequence[Any], list[int]]:
-        known = self.filter(lambda x: x is not None and x == x)
-        if isinstance(buckets, int):
-            ends = known._run("histogram", statistics.extremes)
-            edges = statistics.even_edges(buckets, statistics.extremes(chain.from_iterable(ends)))
-        else:
-            edges = statistics.checked_edges(buckets)
-        inside = known.filter(lambda x: edges[0] <= x <= edges[-1])
-        counts = inside.map(lambda x: bisect_right(edges, x, hi=len(edges) - 1) - 1).countByValue()
-        return edges, [counts[at] for at in range(len(edges) - 1)]
+    def groupWith(
+        self: "RDD[tuple[K, V]]", other: "RDD[Any]", *others: "RDD[Any]"
+    ) -> "RDD[tuple[K, tuple[list[Any], ...]]]":
+        """As `cogroup`, with a list for this dataset, for `other` and for each of `others`."""
+        return self._untyped._grouped("groupWith", [other, *others], None)._nested()
 
-    def foreach(self, f: Function) -> None:
-        self.map(f)._run("foreach", count)
+    def join(
+        self: "RDD[tuple[K, V]]", other: "RDD[tuple[K, U]]", numPartitions: Count = None
+    ) -> "RDD[tuple[K, tuple[V, U]]]":
+        """`(key, (mine, theirs))` for each pair here and each pair of `other` that have the same key.
 
-    def foreachPartition(self, f: Function) -> None:
-        def run(xs: Iterator[Any]) -> None:
-            if isinstance(result := f(xs), Iterator):  # a generator does nothing until it is read
-                count(result)
+        The result has `numPartitions` partitions: by default, as many as the bigger input.
+        """
+        return self._untyped._joined("join", other, numPartitions, False, False)
 
-        self._run("foreachPartition", run)
+    def leftOuterJoin(
+        self: "RDD[tuple[K, V]]", other: "RDD[tuple[K, U]]", numPartitions: Count = None
+    ) -> "RDD[tuple[K, tuple[V, U | None]]]":
+        """As `join`, and `(key, (mine, None))` where `other` lacks the key.
 
+        The result has `numPartitions` partitions: by default, as many as the bigger input.
+        """
+        return self._untyped._joined("leftOuterJoin", other, numPartitions, True, False)
 
-def _one(results: list[Any], action: str) -> Any:
-    if not results:
-        raise BadValue(f"cannot take the {action} of an empty dataset")
-    return results[0]
+    def rightOuterJoin(
+        self: "RDD[tuple[K, V]]", other: "RDD[tuple[K, U]]", numPartitions: Count = None
+    ) -> "RDD[tuple[K, tuple[V | None, U]]]":
+        """As `join`, and `(key, (None, theirs))` where only `other` has the key.
+
+        The result has `numPartitions` partitions: by default, as many as the bigger input.
+        """
+        return self._untyped._joined("rightOuterJoin", other, numPartitions, False, True)
+
+    def fullOuterJoin(
+        self: "RDD[tuple[K, V]]", other: "RDD[tuple[K, U]]", numPartitions: Count = None
+    ) -> "RDD[tuple[K, tuple[V | None, U | None]]]":
+        """As `join`, with None for this dataset or for `other`, whichever lacks the key.
+
+        The result has `numPartitions` partitions: by default, as many as the bigger input.
+        """
+        return self._untyped._joined("fullOuterJoin", other, numPartitions, True, True)

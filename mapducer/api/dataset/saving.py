@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from mapducer.api.dataset.core import T
 from mapducer.api.dataset.keyed import Keyed
 from mapducer.base.errors import UsageError
 from mapducer.base.units import parse_count
@@ -23,7 +24,9 @@ from mapducer.storage.columns import Column
 from mapducer.storage.pairs import Pairs
 
 
-class Saving(Keyed):
+class Saving(Keyed[T]):
+    _marks_success = False
+
     def write(
         self, path: PathLike, format: str | Format | type[Format], *, parts: int | None = None, overwrite: bool = False
     ) -> None:
@@ -40,31 +43,39 @@ class Saving(Keyed):
         self._save("write", path, parse_format("format", format), overwrite, count)
 
     def saveAsTextFile(self, path: PathLike, compressionCodecClass: str | None = None, overwrite: bool = False) -> None:
-        """Write each record's text as a line. `compressionCodecClass` may name gzip."""
+        """Write each record's text as a line, in the folder `path`, which appears whole or not at all.
+
+        `compressionCodecClass` may name gzip. `overwrite` replaces an earlier result.
+        """
         if compressionCodecClass and "gzip" not in compressionCodecClass.lower():
             raise UsageError(f'the only codec is "gzip", not {compressionCodecClass!r}')
         text = Text(suffix="", compression="gz" if compressionCodecClass else None)
         self._save("saveAsTextFile", path, text, overwrite)
 
     def saveAsPickleFile(self, path: PathLike, batchSize: int = 10, overwrite: bool = False) -> None:
-        """Write the records for `pickleFile` to read. `batchSize` is ignored."""
+        """Write the records in the folder `path`, for `pickleFile` to read.
+
+        `overwrite` replaces an earlier result. `batchSize` has no effect.
+        """
         self._save("saveAsPickleFile", path, Pickle(suffix=""), overwrite)
 
     def _save(self, name: str, path: PathLike, format: Format, overwrite: bool, parts: int | None = None) -> None:
         node, contents = self._sealed(), for_records(format, self._form)
-        output = sinks.folder(parse_path("path", path), contents, parse_flag("overwrite", overwrite))
-        for source in lineage([node], self.context.runner.is_stored):
+        output = sinks.folder(
+            parse_path("path", path), contents, parse_flag("overwrite", overwrite), success=self._marks_success
+        )
+        for source in lineage([node], self.context._runner.is_stored):
             if isinstance(source, Read) and source.listing:
                 source.listing.refuse_to_overlap(output.name, Settings())
         if parts and parts > node.partitions:
             node = self._of(Cache(name, node, name))._cut_into(parts)._sealed()
         elif parts and parts < node.partitions:
-            settings = self.context.runner.settings
+            settings = self.context._runner.settings
             # Computing the records as a task for each part could leave ranks idle, or be too coarse to resume.
             if parts % self._ranks or contents.surveys or settings.checkpoint or settings.max_errors:
                 node = Cache(name, node, name)
             node = coalesced(node, parts)
-        self.context.run(Plan(node, output, name))
+        self.context._run(Plan(node, output, name))
 
     def _cut_into(self, parts: int) -> Self:
         """The same records in the same order, in partitions of one size."""
