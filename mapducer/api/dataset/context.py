@@ -81,7 +81,8 @@ class Context(Reading):
         self._datasets: WeakSet[RDD[Any]] = WeakSet()
         self._runner.roots = partial(_nodes_of, self._datasets)
         self._checkpoints: list[leases.Lease] = []
-        self._seeds, self._numbers = itertools.count(), itertools.count()
+        self._seeds = itertools.count()
+        self._numbers: Iterator[int] = itertools.count()
         self._has_failed = self._is_stopped = False
         atexit.register(self.stop)
 
@@ -115,7 +116,7 @@ class Context(Reading):
             self._runner.close(succeeded=not self._has_failed)
         _ended_well += not self._has_failed
         settings, report = self._runner.settings, self._runner.report()
-        if settings.progress and (settings.profile or settings.sample or report.failed):
+        if settings.progress and not self._has_failed and (settings.profile or settings.sample or report.failed):
             notice(report.summary())
         self._runner.save_report(report)
 

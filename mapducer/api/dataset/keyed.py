@@ -187,7 +187,7 @@ class Keyed(Narrow[T]):
         The smallest comes first if `ascending`. Ties keep their input order.
         """
         if keyfunc:
-            return self.sortBy(lambda pair: keyfunc(pair[0]), ascending, numPartitions)
+            return self._each("keyBy", lambda pair: keyfunc(pair[0]))._sorted("sortBy", ascending, numPartitions, False)
         return self._sorted("sortByKey", ascending, numPartitions, keyed=True)
 
     def _sorted(self, name: str, ascending: bool, numPartitions: Count, keyed: bool) -> Self:

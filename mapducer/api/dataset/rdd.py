@@ -182,7 +182,7 @@ class RDD(Summaries[T]):
         The result has `numPartitions` partitions, and a key goes to number `partitionFunc(key) % numPartitions`. By
         default the count is this dataset's, and the function is a hash.
         """
-        return self.keyBy(f).groupByKey(numPartitions, partitionFunc)
+        return self.keyBy(f)._untyped.groupByKey(numPartitions, partitionFunc)
 
     def cogroup(
         self: "RDD[tuple[K, V]]", other: "RDD[tuple[K, U]]", numPartitions: Count = None
