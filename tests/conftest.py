@@ -1,10 +1,11 @@
 import pytest
 from hypothesis import HealthCheck, settings
-from launchers import Launcher
+from launchers import WHEELS, Launcher
 
 from mapducer import Context
 
 pytest_plugins = ["flow_fixtures", "s3_server"]
+OTHER_MPI = [pytest.param(name, marks=pytest.mark.slow) for name in WHEELS]
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
@@ -20,12 +21,12 @@ def own_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("SLURM_TMPDIR", str(tmp_path / "scratch"))
 
 
-@pytest.fixture(params=["kids", "mpich", "openmpi"])
+@pytest.fixture(params=["kids", "mpich", "openmpi", *OTHER_MPI])
 def launcher(request, tmp_path):
     return Launcher.named(request.param, tmp_path)
 
 
-@pytest.fixture(params=["mpich", "openmpi"])
+@pytest.fixture(params=["mpich", "openmpi", *OTHER_MPI])
 def mpi(request, tmp_path):
     return Launcher.named(request.param, tmp_path)
 
