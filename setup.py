@@ -19,7 +19,7 @@ setup(
         "threadpoolctl>=3.5",
         "tqdm>=4.66",
         "xopen[zstd]>=2.1",
-        "zlib-ng>=0.4",
+        "zlib-ng>=0.4.1",
     ],
     extras_require={
         # Never requirements: mpi4py prefers a library in the virtualenv to the site's.
