@@ -68,6 +68,26 @@ def _field(at: int, batches: Iterable[Any], _: Task) -> Iterator[Any]:
             yield from (columns.encode([record[at] for record in columns.decode(run)]) for run in weights.runs(records))
 
 
+def distinct_steps() -> tuple[Step, Step]:
+    """From records to pairs whose keys are equal if the records are, dicts included; and back."""
+    return (
+        Step("as keys", _keyed_by_content, Form.COLUMNS, Form.PAIRS, spans_partitions=True),
+        Step("keys", _records_of, Form.PAIRS, Form.COLUMNS, spans_partitions=True),
+    )
+
+
+def _keyed_by_content(batches: Iterable[Any], _: Task) -> Iterator["Pairs"]:
+    from mapducer.shuffle.dict_keys import keyed
+
+    return map(keyed, batches)
+
+
+def _records_of(batches: Iterable["Pairs"], _: Task) -> Iterator[Any]:
+    from mapducer.shuffle.dict_keys import unkeyed
+
+    return map(unkeyed, batches)
+
+
 def _side(side: str, batches: Iterable["Pairs"], _: Task) -> Iterator[Any]:
     return (getattr(pairs, side) for pairs in batches)
 

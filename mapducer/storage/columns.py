@@ -25,6 +25,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache
+from importlib import import_module
 from itertools import chain, compress, pairwise
 from operator import attrgetter, countOf, itemgetter
 from typing import Any, TypeAlias
@@ -247,14 +248,29 @@ def _decode_times(column: Column) -> list[Any]:
         micro = pa.timestamp("us", kind.tz) if pa.types.is_timestamp(kind) else pa.duration("us")
         ticks = buffers.numbers(column)
         exact = decode(buffers.of_numbers(ticks // 1000, pa.time64("us") if pa.types.is_time(kind) else micro))
-        for row in np.flatnonzero(ticks % 1000).tolist():  # Python's own types cannot hold nanoseconds
-            exact[row] = (np.datetime64 if pa.types.is_timestamp(kind) else np.timedelta64)(int(ticks[row]), "ns")
+        for row in np.flatnonzero(ticks % 1000).tolist():
+            exact[row] = _with_nanoseconds(int(ticks[row]), kind)
         return exact
     if kind == DATE or (pa.types.is_timestamp(kind) and not kind.tz):
         objects: list[Any] = buffers.numbers(column).astype(f"M8[{getattr(kind, 'unit', 'D')}]").tolist()
         if not countOf(map(type, objects), int):  # numpy gives an int for a year that Python lacks
             return objects
     return column.to_pylist()  # type: ignore[no-any-return]
+
+
+def _with_nanoseconds(ticks: int, kind: Any) -> Any:
+    """Python's own types cannot hold them. pandas has subclasses that can, and only those keep a time zone."""
+    if not pa.types.is_timestamp(kind):
+        return np.timedelta64(ticks, "ns")
+    try:
+        return import_module("pandas").Timestamp(ticks, tz=kind.tz)
+    except ImportError:
+        if kind.tz:
+            raise UsageError(
+                "a timestamp has nanoseconds and a time zone, which a datetime cannot hold. Install pandas, "
+                "or cast the column to microseconds in mapBatches"
+            ) from None
+    return np.datetime64(ticks, "ns")
 
 
 def items_of(column: Column) -> tuple[Column, Indices]:

@@ -4,7 +4,7 @@ import dataclasses
 import datetime
 from collections.abc import Callable, Mapping
 from decimal import Decimal
-from itertools import chain
+from itertools import chain, groupby
 from typing import Any
 
 import numpy as np
@@ -60,6 +60,8 @@ def to_column(source: Any, rows: int = 1) -> Column:
         if len(set(map(len, fields))) != 1:
             raise UsageError(f"a tuple of columns needs columns of one length, not {list(map(len, fields))}")
         return columns.tuples(fields)
+    if isinstance(source, Mapping) and source:
+        return columns.dicts(to_column(tuple(source.values()), rows).flatten(), source)
     if isinstance(source, list | range):
         return _from_objects(source)
     if isinstance(source, np.ndarray):
@@ -226,12 +228,28 @@ def _objects_to_arrow(objects: list[Any], name: str) -> Any:
 
 def _scalars_to_arrow(objects: list[Any], name: str) -> Any:
     try:
-        return pa.array(objects)
+        return pa.array(objects) if not any(map(_has_nanoseconds, objects)) else _to_nanoseconds(objects)
     except (pa.ArrowException, OverflowError, ValueError, TypeError):
         if len(objects) > 1:  # halve the list to find the value at fault
             _scalars_to_arrow(objects[: len(objects) // 2], name)
             _scalars_to_arrow(objects[len(objects) // 2 :], name)
     raise _no_arrow_form(name, brief(objects if len(objects) > 1 else objects[0]), "Convert it, as with str()")
+
+
+def _has_nanoseconds(value: Any) -> bool:
+    if type(value) in columns.IMMUTABLE:
+        return False
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return bool(np.datetime_data(value.dtype)[0] == "ns")
+    return bool(getattr(value, "nanosecond", 0) or getattr(value, "nanoseconds", 0))
+
+
+def _to_nanoseconds(times: list[Any]) -> Any:
+    """Arrow would choose microseconds for pandas' types, and does not mix numpy's with Python's."""
+    first = next(filter(_has_nanoseconds, times))
+    is_span = isinstance(first, datetime.timedelta | np.timedelta64)
+    kind = pa.duration("ns") if is_span else pa.timestamp("ns", getattr(first, "tzinfo", None))
+    return pa.concat_arrays([pa.array(list(some), kind) for _, some in groupby(times, type)])
 
 
 def _plain(value: Any) -> Any:
@@ -241,15 +259,17 @@ def _plain(value: Any) -> Any:
         return value._asdict()
     if dataclasses.is_dataclass(type(value)):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, np.datetime64) and isinstance(exact := value.item(), datetime.date):
+    if isinstance(value, np.generic) and isinstance(exact := value.item(), datetime.date | datetime.timedelta):
         return exact
     return dict(value) if isinstance(value, Mapping) and type(value) is not dict else value
 
 
 def _family(value: Any) -> object:
     """Values of one family can share an Arrow type."""
-    if isinstance(value, datetime.datetime):
-        return datetime.datetime, value.tzinfo is None
+    if isinstance(value, datetime.datetime | np.datetime64):
+        return datetime.datetime, getattr(value, "tzinfo", None) is None
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        return datetime.timedelta
     if isinstance(value, int | float) and not isinstance(value, bool):
         return float
     if isinstance(value, list | tuple):

@@ -69,9 +69,7 @@ def _column_from(batch: Any) -> Column:
         return batch.to_pairs().as_records()
     if _is_table(batch):
         return foreign.copied(foreign.from_batch(_arrow_table(batch)))
-    if isinstance(batch, Mapping) and batch and all(map(foreign.is_column, batch.values())):
-        return columns.dicts(foreign.to_column(tuple(batch.values())).flatten(), batch)
-    if foreign.is_column(batch):
+    if foreign.is_column(tuple(batch.values()) if isinstance(batch, Mapping) else batch):
         return foreign.to_column(batch)
     raise UsageError(
         f"the function of mapBatches gave {brief(batch)}. "

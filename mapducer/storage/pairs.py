@@ -66,7 +66,8 @@ class Pairs:
 
     def runs(self) -> Iterator["Pairs"]:
         """The same rows in runs short enough to turn into Python objects."""
-        step = weights.run_rows(len(self), weights.weight(self.keys) + weights.weight(self.values))
+        weight = weights.weight(self.keys) + weights.weight(self.values) if len(self) > 1 else 0
+        step = weights.run_rows(len(self), weight)
         return (self[start : start + step] for start in range(0, len(self), step))
 
     def to_block(self) -> "Block":

@@ -23,6 +23,9 @@ LARGEST_RECORD = 2 * GIB - 1  # Arrow counts an array's bytes in 32 bits
 
 _RUN_WEIGHT = 2 * MIB
 _POINTER, _NUMBER, _TEXT, _TUPLE = 8, 32, 56, 56
+_WALKED, _STRIDE, _DEEPEST = 128, 7919, 1000
+_MOST_GROWTH = 250  # bytes of objects for each byte stored. Sampling can overrate a densely linked value without end
+_SHARED = type, FunctionType, ModuleType
 _SAMPLED_ROWS, _SAMPLED_BYTES = 8, 16 * KIB
 
 
@@ -53,7 +56,7 @@ def weight(column: Column) -> int:
         size = column.nbytes + rows
         count = max(1, min(_SAMPLED_ROWS, rows, _SAMPLED_BYTES * rows // size))
         sample = buffers.take(column, (2 * np.arange(count) + 1) * rows // (2 * count))
-        return int(size * _deep_size(columns.decode(sample)) // (sample.nbytes + count))
+        return int(size * min(_deep_size(columns.decode(sample)) / (sample.nbytes + count), _MOST_GROWTH))
     if kind in (columns.STRING, columns.BINARY):
         size = columns.text_size(column)
         return rows * _POINTER + (size + rows * _TEXT if size > rows else 0)  # Python shares strings of one letter
@@ -62,14 +65,22 @@ def weight(column: Column) -> int:
     return rows * (_POINTER + _NUMBER * (4 if pa.types.is_decimal(kind) else 1))
 
 
-def _deep_size(objects: list[Any]) -> int:
+def _deep_size(objects: list[Any]) -> float:
+    """Walks the objects a level at a time. Of a crowded level it walks a sample, which stands for all."""
     seen: set[int] = set()
-    size = _POINTER * len(objects)
-    while objects:
-        fresh = {id(item): item for item in objects if not isinstance(item, type | FunctionType | ModuleType)}
-        objects = [item for identity, item in fresh.items() if identity not in seen]
+    size, scale = float(_POINTER * len(objects)), 1.0
+    for _ in range(_DEEPEST):
+        if not objects:
+            break
+        fresh = dict(zip(map(id, objects), objects))
+        for identity in seen & fresh.keys():
+            del fresh[identity]
+        found = list(fresh.values())
+        objects = found if len(found) <= _WALKED else [found[at * _STRIDE % len(found)] for at in range(_WALKED)]
+        scale *= len(found) / max(1, len(objects))
+        objects = [item for item in objects if not isinstance(item, _SHARED)]
         seen.update(fresh)
-        size += sum(map(_own_size, objects))
+        size += scale * sum(map(_own_size, objects))
         objects = gc.get_referents(*objects)
     return size
 
@@ -88,5 +99,5 @@ def run_rows(rows: int, total_weight: int) -> int:
 
 def runs(column: Column) -> Iterator[Column]:
     """The same rows in runs light enough to turn into Python objects."""
-    step = run_rows(len(column), weight(column))
+    step = run_rows(len(column), weight(column)) if len(column) > 1 else 1
     return (column[start : start + step] for start in range(0, len(column), step))

@@ -2,6 +2,7 @@
 
 import collections
 import datetime as dt
+import sys
 from decimal import Decimal
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pytest
 
 from mapducer import UsageError
+from mapducer.shuffle.hashing import hash_keys
 from mapducer.storage import columns, foreign
 from mapducer.storage.drain import encoded
 from mapducer.storage.pairs import Pairs
@@ -46,6 +48,23 @@ def test_an_arrow_type_stays_a_column(kind, value):
         others = [{"x": None}, {"x": {1}}, None]
         for other in others:
             assert columns.decode(columns.concat([column, columns.encode([other])])) == [*records, other]
+
+
+@pytest.mark.parametrize("kind", [pa.timestamp("ns"), pa.timestamp("ns", "Asia/Tokyo"), pa.duration("ns")], ids=str)
+@pytest.mark.parametrize("has_pandas", [True, False])
+def test_nanoseconds_survive_becoming_objects(kind, has_pandas, monkeypatch):
+    array = pa.array([1000, -1, None, 10**18 + 1], kind)
+    if has_pandas:
+        pytest.importorskip("pandas")
+    else:
+        monkeypatch.setitem(sys.modules, "pandas", None)
+    if not has_pandas and getattr(kind, "tz", None):
+        with pytest.raises(UsageError, match="Install pandas"):
+            columns.decode(array)
+    else:
+        objects = columns.encode(columns.decode(array))
+        assert foreign.to_arrow(objects).equals(array)
+        assert (hash_keys(objects) == hash_keys(array)).all()
 
 
 def test_other_arrow_layouts_hold_the_same_objects():

@@ -127,6 +127,15 @@ def test_weight_is_near_the_memory_that_objects_take():
         assert 0.7 < weights.weight(column) / used < 2, objects[0]
 
 
+def test_weight_follows_wide_records_and_cycles():
+    row = {f"c{n}": str(n) * 3 for n in range(5000)}
+    ring = [[] for _ in range(500)]
+    for link in ring:
+        link.append(ring)
+    assert 0.5 < weights.weight(columns.encode([row] * 3)) / 3 / (sys.getsizeof(row) + 5000 * 64) < 3
+    assert 0.5 < weights.weight(columns.encode([{1: ring}] * 3)) / 3 / (500 * 100) < 3
+
+
 def test_a_batch_can_be_iterated_and_compared():
     batch = Batch((np.arange(2), ["a", "b"]), np.eye(2))
     assert len(batch) == 2 and [key for key, _ in batch] == [(0, "a"), (1, "b")]
