@@ -17,7 +17,9 @@ ROOT = HERE.parent
 OUTPUT, REPORT = data.HOME / "output", data.HOME / "report.json"
 PYTHON = sys.executable
 # Unbuffered output more than doubles the time of Python children, for us and for the peers.
-ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PYTHONUNBUFFERED"}
+# Without cached bytecode every process would compile what it imports.
+_UNUSUAL = ("PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE")
+ENVIRONMENT = {name: value for name, value in os.environ.items() if name not in _UNUSUAL}
 ENVIRONMENT["PATH"] = f"{Path(PYTHON).parent}{os.pathsep}{os.environ['PATH']}"
 
 repeats = 1
