@@ -16,14 +16,16 @@ def pairs(sc, count):
 
 
 def checksum(pairs):
-    return pairs.map(lambda pair: hash(pair) % 1009).sum()
+    return pairs.map(lambda pair: pair[0] * pair[1] % 1009).sum()
 
 
 def shuffled(sc, case, partitions):
     many, count = pairs(sc, PAIRS), int(partitions)
     if case == "reduceByKey":
         return checksum(many.reduceByKey(lambda a, b: a + b, count))
-    return checksum(many.join(pairs(sc, PAIRS // 4), count) if case == "join" else many.sortByKey(True, count))
+    if case == "join":
+        return checksum(many.join(pairs(sc, PAIRS // 4), count).mapValues(sum))
+    return checksum(many.sortByKey(True, count))
 
 
 def skewed(sc):
