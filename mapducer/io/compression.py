@@ -2,6 +2,7 @@
 
 import io
 import re
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any
@@ -50,8 +51,6 @@ def unpacked(file: io.BufferedReader, codec: Any) -> Any:
 
         return io.BufferedReader(_Streams(file, LZMADecompressor), _READ_SIZE)
     if codec == "deflate":
-        from zlib_ng.zlib_ng import _ZlibDecompressor
-
         return io.BufferedReader(_Streams(file, _ZlibDecompressor), _READ_SIZE)
     if codec == "lz4":
         import pyarrow as pa
@@ -66,6 +65,19 @@ def is_damage(error: BaseException) -> bool:
     names = ("BadGzipFile", "BadZipFile", "IsalError", "LZMAError", "ReadError", "ZstdError")
     words = ("end-of-stream marker", "Invalid data stream", "while decompressing", "LZ4 ", "Truncated compressed")
     return type(error).__name__ in names or any(some in str(error) for some in words)
+
+
+class _ZlibDecompressor:
+    """zlib's decompressor, with the interface of bz2's and lzma's."""
+
+    def __init__(self) -> None:
+        self._stream = zlib.decompressobj()
+        self.eof, self.needs_input, self.unused_data = False, True, b""
+
+    def decompress(self, data: bytes, most: int) -> bytes:
+        text = self._stream.decompress(self._stream.unconsumed_tail + data, most)
+        self.eof, self.needs_input, self.unused_data = self._stream.eof, len(text) < most, self._stream.unused_data
+        return text
 
 
 class _Streams(io.RawIOBase):

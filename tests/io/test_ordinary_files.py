@@ -52,6 +52,8 @@ def test_compression_is_known_by_content():
     assert [text for _, text in texts(encoding=None, split=1000)] == [TEXT] * 9
     stream("cat", input="in", output="out", mappers=1)
     assert output() == sorted(LINES * 9)
+    write_files({"a.deflate": zlib.compress(TEXT * 30) * 2}, "long")
+    assert by_both("text", "long") == LINES * 60
 
 
 DAMAGED = {
