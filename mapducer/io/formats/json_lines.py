@@ -51,7 +51,7 @@ class JsonLines(Format):
             try:
                 records = list(map(decode, io.BytesIO(block)))
                 source.line += len(records)
-            except (ValueError, RecursionError):
+            except _refusals():
                 records = list(_one_by_one(block, decode, source))
             if types and records:
                 try:
@@ -114,6 +114,12 @@ class JsonLines(Format):
         )
 
 
+def _refusals() -> tuple[type[Exception], ...]:
+    from msgspec import MsgspecError
+
+    return MsgspecError, ValueError, RecursionError
+
+
 @cache
 def _whole_text() -> Any:
     from mapducer.io.whole_text import WholeText
@@ -126,7 +132,7 @@ def _one_by_one(block: bytes, decode: Callable[[bytes], Any], source: Source) ->
         try:
             if line:
                 yield decode(line)
-        except (ValueError, RecursionError):
+        except _refusals():
             text = source.decode(line).lstrip("\ufeff")  # `cat` leaves each file's BOM in place
             try:
                 if text.strip():
@@ -159,7 +165,7 @@ def _if_unchanged(records: list[Any], encode: Callable[[list[Any]], bytes]) -> b
     try:
         text = encode(records)
         return text if Decoder().decode_lines(text) == records else None
-    except (TypeError, ValueError):
+    except (TypeError, *_refusals()):
         return None
 
 
