@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from mapducer.runtime.report import Report
     from mapducer.storage.batches import Batch
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "RDD",
     "AccumulatorParam",
