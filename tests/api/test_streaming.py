@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import subprocess
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -244,6 +245,92 @@ def test_bad_arguments(bad):
     with pytest.raises(MapducerError, match=next(iter(bad))):
         stream(**{"mapper": "touch began", "reducer": "cat", "output": "out"} | bad)
     assert os.listdir() == ["scratch"]
+
+
+def test_xrts_flags_may_have_one_dash(kids):
+    write_files({"a": "b\na\n"})
+    flags = ["-input", "in", "-mapper", TO_0, "-reducer=cat", "-mappers=1", "-reducers", 1, "-memory", "1m"]
+    kids.start(1, *MAPDUCER, "stream", *flags, "-tempdir", "scratch", "-output", "out").succeed()
+    assert parts() == {"part-0": b"a\nb\n"}
+
+
+def test_whole_files_keeps_records_that_span_lines(kids):
+    reads = "".join(f"@read{at}\n{'ACGT' * 25}\n+\n{'I' * 100}\n" for at in range(12_000))
+    write_files({"a.fastq": reads, "b.fastq": reads[: reads.index("@read9\n")]})
+    flags = ["--input", "in", "--mappers", 2, "--whole-files", "--mapper", "awk 'NR % 4 == 2'"]
+    assert Counter(kids.start(1, *MAPDUCER, "stream", *flags).succeed().out.split()) == {"ACGT" * 25: 12_009}
+
+
+@pytest.mark.parametrize("reducer", [None, "cat"])
+def test_max_errors_blames_the_right_files(reducer):
+    good = {name: f"0\t{name}\n" for name in "acez"}
+    cut_short = gzip.compress(b"0\tdamaged\n" * 200_000)[:-20]
+    bad = {"b": "0\tb\n0\tpoison\n", "d.gz": cut_short} | ({"f": "0\tf\nno id\n"} if reducer else {})
+    write_files(good | bad)
+    mapper = "awk '/poison/ {status = 3} {print} END {exit status}'"
+    with pytest.raises(MapducerError, match=f"{len(bad)} files failed"):
+        stream(mapper, reducer, "in", "out", mappers=1, reducers=1, max_errors=len(bad) - 1)
+    report = stream(mapper, reducer, "in", "out", mappers=1, reducers=1, max_errors=len(bad))
+    assert sorted(failure.path for failure in report.failed) == [f"in/{name}" for name in bad]
+    assert output() == [name if reducer else f"0\t{name}" for name in good]
+
+
+@pytest.mark.parametrize("max_errors", [0, 5])
+def test_no_file_is_blamed_for_a_failure_that_none_causes_alone(max_errors):
+    write_files({"a": "x\n", "b": "y\n"})
+    with pytest.raises(MapducerError, match="status 4") as failure:
+        stream("awk 'NR == 2 {exit 4}'", None, "in", "out", mappers=1, max_errors=max_errors)
+    assert "in/" not in str(failure.value)
+
+
+def test_a_shared_file_that_fails_contributes_through_no_mapper():
+    write_files({"a": "kept\n", "big": "line\n" * 600_000 + "poison\n"})
+    report = stream("awk '/poison/ {exit 3} {print}'", None, "in", "out", mappers=2, max_errors=1)
+    assert ([failure.path for failure in report.failed], output()) == (["in/big"], ["kept"])
+
+
+@pytest.mark.parametrize("files", [1, 100])
+def test_sample_takes_a_share_of_the_input(files):
+    lines = [f"{at:099}" for at in range(40_000)]
+    write_files({f"{at}": "".join(f"{line}\n" for line in lines[at::files]) for at in range(files)})
+    report = stream("cat", None, "in", "out", mappers=1, sample=0.1)
+    assert set(output()) < set(lines)
+    assert len(output()) / len(lines) == pytest.approx(0.1, abs=0.02) == report.sample
+
+
+@pytest.mark.parametrize("change", [{"a": None}, {"aa": "new\n" * 50}, {"b": "longer\n" * 50}])
+def test_a_changed_file_costs_only_its_own_mapper(mpich, change):
+    files = {name: f"{name}\n" for name in "abcdef"}
+    write_files(files)
+    options = {"input": "in", "mappers": 3, "reducers": 1, "checkpoint": "kept"}
+    options |= {"mapper": f"echo $WORKER_ID >> mapped; {TO_0}", "reducer": "cat; [ -d mended ]"}
+    run(mpich, 1, **options).fail()
+    os.mkdir("mended")
+    for name, text in change.items():
+        write_files({name: text}) if text else os.remove(f"in/{name}")
+    run(mpich, 1, **options).succeed()
+    assert output() == sorted("".join(filter(None, (files | change).values())).split())
+    assert notes("mapped")[3:] == ["0"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"mapper": "yes \"0\t$(head -c 200000 /dev/zero | tr '\\0' x)\" | head -2000", "reducer": "cat"},
+        {"mapper": "head -c 400002000 /dev/zero", "checkpoint": "kept"},
+        {"mapper": "true", "reducer": "head -c 400002000 /dev/zero", "checkpoint": "kept"},
+        {"mapper": "true", "reducer": "head -c 400002000 /dev/zero", "output": None},
+    ],
+    ids=["200 kB records", "a mapper's output, saved", "a reducer's output, saved", "stdout"],
+)
+def test_the_memory_promise(options):
+    options = {"mappers": 1, "reducers": 1, "memory": "64m", "output": "out", "report": "report.json"} | options
+    flags = [f"--{name}={value}" for name, value in options.items() if value]
+    with open("printed", "wb") as printed:
+        subprocess.run([sys.executable, *MAPDUCER, "stream", *flags], stdout=printed, check=True, timeout=300)
+    assert os.path.getsize("out/part-0" if options["output"] else "printed") == 400_002_000
+    assert json.loads(Path("report.json").read_text())["per_rank"][0]["peak_memory"] < 264 * 2**20
 
 
 def compiled(command, *build):

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from mapducer.api.streaming import plan
+from mapducer.api.streaming import plan, stretches
+from mapducer.api.streaming.protocol import Lines, ShellCommand, without_crlf
 from mapducer.base import machine
 from mapducer.base.errors import UsageError
 from mapducer.base.units import parse_count
@@ -50,10 +51,35 @@ def stream(
     max_errors: int = 0,
     profile: bool = False,
     sample: float | None = None,
+    whole_files: bool = False,
 ) -> Report:
     """Run shell commands as mappers and reducers, as `mapducer stream` does. See docs/streaming.md.
 
-    `memory` is the whole job's. With no `output`, the result goes to stdout once the job has succeeded.
+    Args:
+        mapper: a shell command that reads lines, and prints a reducer's id, a tab and a record on each of its own.
+        reducer: a shell command that reads its records in byte order. Without it, each mapper's output is a part.
+        input: files, folders, patterns or URLs. Without it, mappers get an empty stdin.
+        output: a folder or URL for the parts. Without it, they go to stdout once the job has succeeded.
+        mappers: how many mappers share the input. Default: one for each rank.
+        reducers: how many reducers, and so parts, there are. Default: one for each rank.
+        memory: the whole job's budget, such as "2g".
+        tempdir: where to spill.
+        partition: "key" lets mappers print a key, a tab and a value, and routes the lines by key.
+        key_fields: with partition="key", how many tab-separated fields make the key. Default: 1.
+        combiner: with partition="key", a shell command that shrinks sorted runs of a mapper's lines.
+        usedb: keep all intermediate data in LMDB.
+        overwrite: replace an earlier result.
+        retries: how many times a failed mapper or reducer is run again.
+        checkpoint: a shared folder that keeps finished mappers' and reducers' output, so that a rerun resumes.
+        depends: files that the commands read without naming them. A change makes the checkpoint stale.
+        progress: print progress and a summary to stderr.
+        report: a path that ends in .json or .html, to save the report to.
+        comm: an mpi4py communicator, whose ranks all make this call. Default: the launcher's.
+        trust_checkpoint: keep the checkpoint's work although a command or its script has changed.
+        max_errors: how many files may be left out because they are damaged or make the mapper fail.
+        profile: find where the ranks' own time goes, and add that to the report.
+        sample: read only this share of the input, such as 0.01, for a trial.
+        whole_files: never share a file among mappers, as when its records span lines.
     """
 
     def decide(team: Team) -> Call:
@@ -61,7 +87,8 @@ def stream(
             *(None, usedb, memory, tempdir, retries, progress, checkpoint, depends, report),
             *(trust_checkpoint, max_errors, profile, sample),
         )
-        _commands(mapper, reducer, combiner)
+        _check_commands(mapper, reducer, combiner)
+        parse_flag("whole_files", whole_files)
         counts = (
             None if mappers is None else parse_count("mappers", mappers, 1),
             None if reducers is None or not reducer else parse_count("reducers", reducers, 1),
@@ -82,12 +109,22 @@ def stream(
         phase = "reduce" if reducer else "map"
 
         def graph(runner: Runner) -> Node:
-            setting = plan.Setting(counts[0] or runner.ranks, counts[1] or runner.ranks, fields, os.getcwd())
-            stretches = plan.stretches(listing.files if listing else FileTable(os.getcwd(), []), setting.mappers)
-            mapped = runner.read(
-                "mapper", stretches, plan.Mapper(setting, mapper), listing.totals() if listing else {}, paths
+            children = counts[0] or runner.ranks, counts[1] or runner.ranks
+
+            def program(role: str, command: str) -> ShellCommand:
+                return ShellCommand(role, command, *children, os.getcwd(), fields is not None)
+
+            lines = Lines(children[1], fields)
+            reader = plan.Mapper(
+                program("mapper", mapper),
+                lines if reducer else None,
+                program("combiner", combiner) if combiner else None,
+                without_crlf if fields else None,
             )
-            node = plan.graph(setting, mapped, combiner, reducer, runner.ranks)
+            files, totals = (listing.files, listing.totals()) if listing else (FileTable(os.getcwd(), []), {})
+            node: Node = stretches.read(runner, files, reader, children[0], whole_files, totals, paths)
+            if reducer:
+                node = plan.reduced(node, lines, program("reducer", reducer), runner.ranks)
             return node if path else coalesced(Cache("results", node, phase, once=True), 1)
 
         return Call(settings, size, sink, graph, phase if path else "write")
@@ -95,14 +132,13 @@ def stream(
     return run_call(decide, comm=comm)
 
 
-def _commands(mapper: str, reducer: str | None, combiner: str | None) -> list[str]:
+def _check_commands(mapper: str, reducer: str | None, combiner: str | None) -> None:
     given = {"mapper": mapper} | {
         name: text for name, text in (("reducer", reducer), ("combiner", combiner)) if text is not None
     }
     for name, command in given.items():
         if not isinstance(command, str) or not command.strip() or "\0" in command:
             raise UsageError(f'{name} must be a shell command, such as "python job.py", not {command!r}')
-    return list(given.values())
 
 
 def _key_fields(partition: str, key_fields: int | None, reducer: str | None, combiner: str | None) -> int | None:

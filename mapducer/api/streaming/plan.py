@@ -1,109 +1,141 @@
 """A streaming job as a graph: lines → mapper → shuffle → sort → reducer."""
 
 import codecs
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from itertools import groupby
+from typing import TYPE_CHECKING, Any, Protocol
 
 from mapducer.base import tally
-from mapducer.base.units import KIB, MIB
-from mapducer.io.child import Child, whole_lines
+from mapducer.base.errors import TaskError, UsageError
+from mapducer.base.units import KIB
+from mapducer.io.child import whole_lines
 from mapducer.io.file_reader import sources
-from mapducer.io.file_table import FileTable
-from mapducer.io.source import Decoding, Source
-from mapducer.io.splits import FileSplit, Splits
+from mapducer.io.source import Decoding
+from mapducer.io.splits import FileSplit
 from mapducer.plan import reductions
 from mapducer.plan.code import Live
 from mapducer.plan.interfaces import Form, Reader, Task
 from mapducer.plan.nodes import ByColumn, Layout, Node, Shuffle, Steps
 from mapducer.plan.steps import Step
-from mapducer.runtime import observed
 
 if TYPE_CHECKING:
     from mapducer.storage.pairs import Pairs
 
-_SMALLEST_CHUNK = MIB
-_CHUNKS_PER_MAPPER = 16
 _READ_SIZE = 512 * KIB
 
 
-class Setting(NamedTuple):
-    """What every child of a job shares."""
+class Program(Protocol):
+    """A mapper, a combiner or a reducer."""
 
-    mappers: int
-    reducers: int
-    key_fields: int | None  # None means that mappers name the reducer
-    cwd: str
-
-    def child(self, role: str, command: str, task: Task) -> Child:
-        observed.note_command(command)
-        variables = {"WORKER_ID": str(task.partition), "MAPPERS": str(self.mappers), "REDUCERS": str(self.reducers)}
-        return Child(f"{role} {task.partition}", command, variables, self.cwd, self.key_fields is not None)
+    def run(self, stdin: Iterable[Any], task: Task, split: FileSplit | None = None) -> Iterator[bytes]:
+        """What it prints, in pieces. `stdin` is runs of whole lines, and a mapper's come from `split`."""
 
 
-def stretches(files: FileTable, mappers: int) -> list[FileSplit]:
-    """Each mapper gets a consecutive stretch of the input, of about the same size."""
-    return Splits(files, max(_SMALLEST_CHUNK, sum(files.sizes) // mappers // _CHUNKS_PER_MAPPER)).shared_out(mappers)
+class Codec(Protocol):
+    """Between lines and pairs of (record, reducer). A reducer gets its records in byte order."""
+
+    @property
+    def reducers(self) -> int:
+        """How many there are."""
+
+    def parse(self, text: bytes, combined: bool = False) -> "Pairs":
+        """Whole lines from a mapper or, if `combined`, from a combiner."""
+
+    def text(self, records: "Pairs") -> Any:
+        """The lines for a combiner or a reducer, as a buffer."""
 
 
 class Mapper(Reader):
-    """Gives what a mapper prints, in pieces of bytes."""
+    """Gives the records that a mapper prints or, with no codec, its bytes."""
 
-    def __init__(self, setting: Setting, command: str) -> None:
-        self._setting, self._command = setting, command
+    def __init__(
+        self,
+        program: Program,
+        codec: Codec | None,
+        combiner: Program | None = None,
+        clean: Callable[[bytes], bytes] | None = None,
+    ) -> None:
+        """With `clean`, a BOM is dropped, and that function is given the lines before the program is."""
+        self._program, self._codec, self._combiner, self._clean = program, codec, combiner, clean
+        self.form = Form.PAIRS if codec else Form.RECORDS
 
-    def read(self, split: FileSplit, task: Task) -> Iterator[bytes]:
-        with sources(split, task, Decoding(None)) as (opened, tick):
-            yield from self._setting.child("mapper", self._command, task).run(self._input(opened), tick)
+    def read(self, split: FileSplit, task: Task) -> Iterator[Any]:
+        lines = _Input(split, task, self._clean)
+        try:
+            yield from self._mapped(lines, task)
+        except (TaskError, UsageError):
+            if not lines.has_failed:
+                task.reading(self._culprit(split, task))
+            raise
 
-    def _input(self, opened: Iterable[Source]) -> Iterator[bytes]:
-        for source in opened:
-            for at, text in enumerate(whole_lines(iter(partial(source.binary().read, _READ_SIZE), b""), 0)):
-                if self._setting.key_fields:  # Hadoop's scripts never see a BOM or a CRLF; XRT's get every byte
-                    text = text.removeprefix(codecs.BOM_UTF8) if not at and source.owns(0) else text
-                    text = text.replace(b"\r\n", b"\n") if b"\r" in text else text
-                yield text
+    def _culprit(self, split: FileSplit, task: Task) -> str:
+        """The file that made the mapper fail, or "". It need not be the one in hand, as pipes hold data back."""
+        files = [(path, tuple(some)) for path, some in groupby(split.pieces, lambda piece: piece.file.path)]
+        files = [(path, pieces) for path, pieces in files if path not in task.skipped]
+        if len(files) == 1:
+            return files[0][0]
+        for path, pieces in files if task.max_errors else ():
+            try:
+                deque(self._mapped(_Input(split._replace(pieces=pieces), task, self._clean), task), 0)
+            except (TaskError, UsageError):
+                return path
+        return ""
 
+    def _mapped(self, lines: "_Input", task: Task) -> Iterator[Any]:
+        with closing(lines.runs):
+            printed = self._program.run(lines.runs, task, lines.split)
+            yield from self._records(self._codec, printed, task) if self._codec else _counted(printed)
 
-def graph(setting: Setting, mapped: Node, combiner: str | None, reducer: str | None, ranks: int) -> Node:
-    """From the mappers' bytes to those of each part."""
-    counting = Step("count", _counted)
-    if not reducer:
-        return Steps(mapped, [counting], Live)
-    parsed = Steps(mapped, [Step("parse", partial(_records, setting, combiner), gives=Form.PAIRS)], Live)
-    shuffle = Shuffle("shuffle", parsed, Layout.of(setting.reducers, ranks), ByColumn("values"), once=True)
-    reducing = Step("reducer", partial(_reduced, setting, reducer), takes=Form.PAIRS)
-    return Steps(reductions.sorted_within("sort", shuffle), [reducing, counting], Live)
+    def _records(self, codec: Codec, printed: Iterable[bytes], task: Task) -> Iterator["Pairs"]:
+        from mapducer.shuffle import ordering
 
-
-def _records(setting: Setting, combiner: str | None, printed: Iterable[bytes], task: Task) -> Iterator["Pairs"]:
-    from mapducer.api.streaming import records
-    from mapducer.shuffle import ordering
-
-    def parse(text: bytes) -> "Pairs":
-        if setting.key_fields:
-            return records.by_key(text, setting.reducers, setting.key_fields)
-        return records.by_id(text, setting.reducers)
-
-    budget = task.space.budget
-    for text in whole_lines(printed, budget.window if combiner else budget.chunk // 2):
-        parsed = parse(text)
-        tally.current().stats["records_in"] += len(parsed)
-        if combiner:
-            in_order = records.as_text(parsed.take(ordering.order(parsed.keys)))
-            combined = setting.child("combiner", combiner, task).run([in_order], task.space.tick)
-            yield from map(parse, whole_lines(combined, budget.chunk))
-        else:
-            yield parsed
-
-
-def _reduced(setting: Setting, reducer: str, batches: Iterable["Pairs"], task: Task) -> Iterator[bytes]:
-    from mapducer.api.streaming import records
-
-    return setting.child("reducer", reducer, task).run(map(records.as_text, batches), task.space.tick)
+        budget = task.space.budget
+        for text in whole_lines(printed, budget.window if self._combiner else budget.chunk // 2):
+            parsed = codec.parse(text)
+            tally.current().stats["records_in"] += len(parsed)
+            if self._combiner:
+                combined = self._combiner.run([codec.text(parsed.take(ordering.order(parsed.keys)))], task)
+                yield from (codec.parse(text, combined=True) for text in whole_lines(combined, budget.chunk))
+            else:
+                yield parsed
 
 
-def _counted(printed: Iterable[bytes], _: Any) -> Iterator[bytes]:
+class _Input:
+    """A split as runs of whole lines."""
+
+    def __init__(self, split: FileSplit, task: Task, clean: Callable[[bytes], bytes] | None) -> None:
+        self.split, self.has_failed = split, False
+        self.runs: Any = self._read(task, clean)
+
+    def _read(self, task: Task, clean: Callable[[bytes], bytes] | None) -> Iterator[bytes]:
+        try:
+            with sources(self.split, task, Decoding(None)) as (opened, tick):
+                for source in opened:
+                    for at, text in enumerate(whole_lines(iter(partial(source.binary().read, _READ_SIZE), b""), 0)):
+                        if clean:
+                            text = clean(text.removeprefix(codecs.BOM_UTF8) if not at and source.owns(0) else text)
+                        tick()
+                        yield text
+        except Exception:
+            self.has_failed = True
+            raise
+
+
+def reduced(mapped: Node, codec: Codec, reducer: Program, ranks: int) -> Node:
+    """From the mappers' records to the bytes of each part."""
+    shuffle = Shuffle("shuffle", mapped, Layout.of(codec.reducers, ranks), ByColumn("values"), once=True)
+    step = Step("reducer", partial(_reduce, codec, reducer), takes=Form.PAIRS)
+    return Steps(reductions.sorted_within("sort", shuffle), [step], Live)
+
+
+def _reduce(codec: Codec, reducer: Program, batches: Iterable["Pairs"], task: Task) -> Iterator[bytes]:
+    return _counted(reducer.run(map(codec.text, batches), task))
+
+
+def _counted(printed: Iterable[bytes]) -> Iterator[bytes]:
     import numpy as np
 
     for text in printed:
