@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import IO
 
+from mapducer.launch import watcher
 from mapducer.launch.history import History
 from mapducer.launch.launchers import Launcher
 
@@ -20,6 +21,7 @@ _LOOK_SECONDS = 5.0
 _OUT_OF_MEMORY = re.compile(
     rb"(?im)^(?:srun:|slurmstepd\S*:|\[[^]]*\]) error: .*(?:out of memory|oom.kill|exceeded .*memory limit)"
 )
+_TASK_KILLED = re.compile(rb"srun: error: \S+: tasks? \S+: (?!Exited|Terminated|User defined)")
 
 
 @dataclass
@@ -55,6 +57,8 @@ class Launch:
             with errors:
                 while line := errors.readline(1 << 16):
                     self._out_of_memory |= bool(_OUT_OF_MEMORY.search(line))
+                    if _TASK_KILLED.match(line):  # perhaps with its watcher
+                        self._history.mark(watcher.BROKEN)
                     with suppress(OSError):
                         sys.stderr.buffer.write(line)
                         sys.stderr.buffer.flush()
@@ -98,7 +102,7 @@ class Launch:
             if not status:
                 return Ending(0)
             ending = Ending(status, tasks=self._history.running_tasks())
-            if self._history.has("started"):  # the watchers went with their ranks. MPICH gives the bare signal
+            if self._history.has(watcher.STARTED):  # the watchers went with their ranks. MPICH gives the bare signal
                 ending.signal = status if status in (signal.SIGKILL, signal.SIGTERM) else max(0, status - 128) or None
         else:
             status = first["status"]

@@ -6,6 +6,7 @@ import shutil
 import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 from mapducer.base import supervision
@@ -74,6 +75,10 @@ class History:
         with suppress(OSError):
             return name in os.listdir(self.attempt_folder)
         return False
+
+    def mark(self, name: str) -> None:
+        with suppress(OSError):
+            Path(self.attempt_folder, name).touch()
 
     def last_heard(self) -> float:
         """When the latest attempt last gave a sign of life."""

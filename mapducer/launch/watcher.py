@@ -15,6 +15,7 @@ import sys
 import time
 from contextlib import suppress
 
+STARTED, BROKEN = "started", "broken"  # files that say that some rank has started, and that one was killed
 _LABEL_BYTES = 512
 _LONG_TASK_TICKS = 10
 
@@ -37,10 +38,11 @@ class Watcher:
         self._noted: list[str] = []
         self._ticks = 0
         self._signal = self._ticks_since_signal = 0
-        os.close(os.open(os.path.join(self._folder, "started"), os.O_CREAT | os.O_WRONLY, 0o666))
+        self._followed = False  # we killed the rank, because another was killed
+        self._mark(STARTED)
+        self._rank = os.posix_spawn(command[0], command, os.environ | variables)
         for number in (signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._signalled)
-        self._rank = os.posix_spawn(command[0], command, os.environ | variables)
 
     def wait(self) -> int:
         """The rank's exit status, or minus the signal that killed it."""
@@ -48,18 +50,35 @@ class Watcher:
         signal.setitimer(signal.ITIMER_REAL, 1, 1)
         status = os.waitstatus_to_exitcode(os.waitpid(self._rank, 0)[1])
         signal.setitimer(signal.ITIMER_REAL, 0)
-        if status or self._noted:
+        if self._followed:
+            self._note(self._seen)
+        elif status or self._noted:
             tasks = self._tasks() or (self._seen if self._signal else [])
             self._note(tasks, status=status, out_of_memory=oom_kills() > self._oom_kills)
+            if status < 0:
+                with suppress(OSError):
+                    self._mark(BROKEN)
         return status
+
+    def _mark(self, name: str) -> None:
+        os.close(os.open(os.path.join(self._folder, name), os.O_CREAT | os.O_WRONLY, 0o666))
+
+    def _follow_a_killed_rank(self) -> None:
+        """Without it the others cannot stop cleanly, and would only wait until they are aborted."""
+        with suppress(OSError):
+            if self._signal == signal.SIGTERM and os.path.exists(os.path.join(self._folder, BROKEN)):
+                self._followed = True
+                os.kill(self._rank, signal.SIGKILL)
 
     def _signalled(self, number: int, _frame: object) -> None:
         if number != signal.SIGUSR2:  # that one is the script's own business
             self._signal = number
             self._seen = self._tasks() or self._seen
+            self._follow_a_killed_rank()
 
     def _tick(self, _number: int, _frame: object) -> None:
         if self._signal:
+            self._follow_a_killed_rank()
             # Launchers signal the rank too. This is for a signal that was sent to us alone.
             self._ticks_since_signal += 1
             if self._ticks_since_signal == 3:
