@@ -23,9 +23,9 @@ def count_words(text):
     """Yields columns of words and their counts. Arrow does the work, so no word becomes a Python object."""
     spaced = text.encode().translate(SPACED).decode()
     pieces, counts = pc.ascii_split_whitespace(pa.array([spaced])).flatten().value_counts().flatten()
-    plain = pc.utf8_is_alpha(pieces)
+    plain = pc.ascii_is_alpha(pieces)
     yield pieces.filter(plain), counts.filter(plain)
-    # Only the few other pieces need a regular expression, which is far slower.
+    # Only the other distinct pieces need a regular expression, which is far slower.
     pieces, counts = pieces.filter(pc.invert(plain)), counts.filter(pc.invert(plain))
     split = pc.split_pattern_regex(pieces, NOT_WORD)
     words, counts = split.flatten(), counts.take(split.value_parent_indices())
