@@ -1,4 +1,5 @@
 import errno
+import fcntl
 import functools
 import io
 import itertools
@@ -201,3 +202,17 @@ def test_a_lease_of_an_earlier_attempt_is_dead_on_any_host(monkeypatch):
         patch.setattr(leases, "_machine", lambda: "00000000")
         alive = {lease("/job/1"): False, lease("/other/1"): True, lease("/job/2"): True}
     assert leases.leases_in(".", "x-") == alive
+
+
+def test_parts_are_not_opened_for_appending(monkeypatch):
+    """Lustre gives such a file one stripe."""
+    flags = []
+
+    def fsync(descriptor):
+        if stat.S_ISREG(os.fstat(descriptor).st_mode):
+            flags.append(fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_APPEND)
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    write_files(1)
+    mapducer(words, add, "in", "out", 1)
+    assert flags == [0]
