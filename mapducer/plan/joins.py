@@ -21,7 +21,7 @@ class Shared(Shuffle):
     """All the parent's pairs as one partition, of which every rank gets a copy while a stage reads it."""
 
     def __init__(self, name: str, parent: Node) -> None:
-        super().__init__(name, parent, Layout(1))
+        super().__init__(name, parent, Layout(1), once=True)
 
 
 class Probe(Node):

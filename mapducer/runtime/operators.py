@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial, singledispatch
 from itertools import chain, islice
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -24,6 +25,8 @@ from mapducer.storage.pairs import Pairs, rechunk, stable_order
 from mapducer.storage.spool import Pile
 
 Stream = tuple[Iterable[Any], Form]
+
+_indexes: WeakKeyDictionary[Pile, join.HashJoin] = WeakKeyDictionary()  # of shared piles, for all tasks of a stage
 
 
 def read(node: Node, attempt: Attempt, partitions: range, form: Form) -> Iterator[Any]:
@@ -229,9 +232,9 @@ def _probe(node: Probe, attempt: Attempt, partitions: range) -> Stream:
             yield from join.joined(space, held, pile, node.keep_big, False)
             held.free()
         else:
-            if node.id not in attempt.memo:
-                attempt.memo[node.id] = join.HashJoin(space, Pairs.concat(pile))
-            yield from attempt.memo[node.id].joined(batches, node.keep_big, False)
+            if pile not in _indexes:
+                _indexes[pile] = join.HashJoin(space, Pairs.concat(pile))
+            yield from _indexes[pile].joined(batches, node.keep_big, False)
 
     if node.how == "filter":
         if not pile.rows:

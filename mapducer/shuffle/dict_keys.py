@@ -43,7 +43,7 @@ def _label(names: list[Any]) -> bytes:
 def _as_tuples(column: Column) -> Column:
     if _are_dicts(column):
         names = sorted(field.name[1:] for field in column.type)
-        label = pa.repeat(columns.encode([_label(names)])[0], len(column))
+        label = columns.repeated(_label(names), len(column))
         return columns.tuples([label, *(_as_tuples(column.field(f".{name}")) for name in names)])
     if column.type == columns.PICKLED or pa.types.is_nested(column.type):
         return columns.encode(list(map(_nested, columns.decode(column))))

@@ -19,7 +19,7 @@ def joined(space: Workspace, left: Pile, right: Pile, keep_left: bool, keep_righ
 
     `keep_left` also gives the left rows that match nothing, with None on the right; `keep_right` likewise.
     """
-    is_light = right.weight <= space.budget.bucket
+    is_light = right.weight <= space.budget.bucket // 2  # its index takes as much again
     for (lefts, rights), one_key in [Piece([left, right])] if is_light else pieces(space, [left, right]):
         if not one_key or rights.weight <= space.budget.bucket:
             yield from HashJoin(space, Pairs.concat(rights)).joined(lefts, keep_left, keep_right)
@@ -37,21 +37,23 @@ class HashJoin:
         self._codes, distinct = code_keys(right.keys)
         self._index = KeyIndex(distinct)
         self._is_unique = len(distinct) == len(right)
-        # A last entry, at -1, stands for a key that is not there.
-        self._counts = np.append(np.bincount(self._codes, minlength=len(distinct)), 0)
-        self._starts = np.cumsum(self._counts) - self._counts
-        self._by_key = np.append(self._codes if self._is_unique else stable_order(self._codes, len(distinct)), -1)
+        self._key_count = len(distinct)
+        if not self._is_unique:
+            # A last entry, at -1, stands for a key that is not there.
+            self._counts = np.bincount(self._codes, minlength=len(distinct) + 1).astype(np.int32)
+            self._starts = np.cumsum(self._counts, dtype=np.int32) - self._counts
+            self._by_key = np.append(stable_order(self._codes, len(distinct)), -1).astype(np.int32)
         self._chunk = max(space.budget.chunk, columns.nbytes(distinct))
 
     def joined(self, left: Iterable[Pairs], keep_left: bool, keep_right: bool) -> Iterator[Pairs]:
         """As the function `joined`."""
         right, room = self._right, self._space.budget.chunk
-        is_matched = np.zeros(len(self._counts), bool)
+        is_matched = np.zeros(self._key_count + 1, bool)
         for chunk in rechunk(left, self._chunk):
             found = self._index.find(chunk.keys)
             if keep_right:
                 is_matched[found] = True
-            step = max(1, int(2 * room / (chunk.nbytes / len(chunk) + right.nbytes / max(1, len(right)))))
+            step = max(1, int(room / (chunk.nbytes / len(chunk) + right.nbytes / max(1, len(right)))))
             for lefts, rows in self._matches(chunk, found, keep_left, step):
                 rights = right.values.take(buffers.of_numbers(rows, present=rows >= 0 if keep_left else None))
                 yield _paired(lefts.keys, lefts.values, rights)
@@ -79,7 +81,7 @@ def swapped(pairs: Pairs) -> Pairs:
 
 def _repeats(counts: Indices, step: int) -> Iterator[tuple[Indices, Indices]]:
     """Row i `counts[i]` times, and the number of each repeat, `step` at a time."""
-    ends = np.cumsum(counts)
+    ends = np.cumsum(counts, dtype=np.int64)
     for start in range(0, ends[-1], step):
         stop = min(start + step, ends[-1])
         first, last = np.searchsorted(ends, [start, stop - 1], "right")

@@ -29,10 +29,13 @@ class _Trimmer:
 
     def __call__(self) -> None:
         """Call between chunks."""
-        if self.limit < math.inf and _resident() > self._level:
+        if self.limit == math.inf:
+            return
+        if (resident := _resident()) > self._level:
             ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, _OWN_MAPPING)
             ctypes.CDLL(None).malloc_trim(0)
-            self._level = max(self.limit, _resident() + _WORTH_TRIMMING)
+            self._level, resident = math.inf, _resident()
+        self._level = max(self.limit, min(self._level, resident + _WORTH_TRIMMING))
 
 
 def _resident() -> int:

@@ -69,11 +69,16 @@ def of_strings(values: Sequence[str]) -> Any:
     return of_bytes(list(map(str.encode, values)), pa.string())
 
 
+def of_equal_lengths(data: bytes, rows: int) -> Any:
+    """A string array of UTF-8 text that is cut into equal pieces."""
+    return _cut(data, np.arange(rows + 1, dtype=np.int32) * (len(data) // max(1, rows)), pa.string())
+
+
 def _cut(data: bytes, bounds: Numbers, kind: Any) -> Any:
     if kind != pa.large_binary():
         if len(data) >= 2**31:
             raise OverflowError("an array holds under 2 GiB of text")
-        bounds = bounds.astype(np.int32)
+        bounds = bounds.astype(np.int32, copy=False)
     return pa.Array.from_buffers(kind, len(bounds) - 1, [None, pa.py_buffer(bounds), pa.py_buffer(data)])
 
 

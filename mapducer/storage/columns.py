@@ -136,7 +136,7 @@ def _each_pickled(values: Sequence[Any]) -> Column:
 def _scalars(values: Sequence[Any], kind: type) -> Column | None:
     # Jobs that count yield one value over and over.
     if len(values) > 1 and values[0] is values[-1] and kind in (str, int) and values.count(values[0]) == len(values):
-        return pa.repeat(encode(values[:1])[0], len(values))
+        return repeated(values[0], len(values))
     if kind is str:
         return buffers.of_strings(values)
     if kind is bytes:
@@ -173,6 +173,19 @@ def _typed(values: Sequence[Any], kind: type, depth: int) -> Column | None:
 
 def _all_are(found: Any, wanted: object, values: Sequence[Any]) -> bool:
     return countOf(found, wanted) == len(values)
+
+
+def repeated(value: Any, rows: int) -> Column:
+    """A column of one value."""
+    single = encode([value])
+    if single.type in (INT, FLOAT):
+        return buffers.of_numbers(np.full(rows, value))
+    if single.type == STRING:
+        data = value.encode()
+        return (
+            buffers.of_equal_lengths(data * rows, rows) if len(data) * rows < 2**31 else _each_pickled([value] * rows)
+        )
+    return pa.repeat(single[0], rows)
 
 
 def tuples(fields: Sequence[Column]) -> Column:

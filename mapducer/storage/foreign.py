@@ -51,8 +51,7 @@ def stands_for_tuples(kind: Any) -> bool:
 def to_column(source: Any, rows: int = 1) -> Column:
     """A column that shares no memory with `source`, which its maker may go on to change."""
     if is_scalar(source):
-        single = columns.encode([source.item() if isinstance(source, np.generic) else source])
-        return pa.repeat(single[0], rows)
+        return columns.repeated(source.item() if isinstance(source, np.generic) else source, rows)
     if isinstance(source, tuple):
         made = {at: to_column(field, rows) for at, field in enumerate(source) if not is_scalar(field)}
         rows = next(map(len, made.values()), rows)

@@ -13,7 +13,6 @@ from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from mapducer.storage import buffers, columns, weights
 from mapducer.storage.columns import IMMUTABLE, WIDEST_ROW, Column
@@ -111,7 +110,7 @@ class _Constant(Shape):
         source.miss_if(f"{name} is not {source.of(self.value)}")
 
     def column(self, lists: Lists, rows: int) -> Column:
-        return pa.repeat(columns.encode([self.value])[0], rows)
+        return columns.repeated(self.value, rows)
 
     def either(self, other: Shape) -> Shape:
         return self if self == other else _Scalars(self.kind).either(other)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from mapducer.storage.lmdb_store import LmdbStore
 
 _ROW_OVERHEAD = 24  # the codes and indices that grouping or sorting makes for each row
+_ALWAYS_KEPT = 8 << 20  # bytes in a block that stays in memory whenever it fits
 _BLOCK_OVERHEAD = 400  # the entries that keep track of a block, wherever it is
 
 
@@ -35,7 +36,8 @@ class Spool:
     def put(self, block: Any) -> int:
         with self._lock:
             block_id = next(self._ids)
-            if self._memory_size + len(block) <= self._limit:
+            # A huge block is copied several times on its way, which needs the room.
+            if len(block) <= min(self._limit - self._memory_size, max(self._limit // 4, _ALWAYS_KEPT)):
                 self._memory[block_id] = block
                 self._memory_size += len(block)
             else:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from mapducer import Context, mapducer
+from mapducer import Batch, Context, mapducer
 
 pytestmark = pytest.mark.slow
 
@@ -75,3 +75,17 @@ def test_a_join_whose_result_dwarfs_its_input(mpich):
         return pairs.join(pairs).count()
 
     assert script(mpich, action) == 4_000_000
+
+
+def test_several_big_shuffles_in_one_process(mpich):
+    def action(sc):
+        def make(numbers):
+            keys = np.random.default_rng(numbers[0].as_py()).integers(2**22, size=80_000)
+            return Batch(keys, np.zeros((80_000, 11)))
+
+        wide = sc.range(50, numSlices=10).mapBatches(make, rows=1)
+        narrow = sc.range(50, 100, numSlices=10).mapBatches(make, rows=1).mapBatches(lambda batch: Batch(batch.keys, 1))
+        return [pairs.count() for pairs in (wide.sortByKey(), wide.reduceByKey("first"), wide.join(narrow))]
+
+    ordered, distinct, joined = script(mpich, action)
+    assert distinct < joined < ordered == 4_000_000
