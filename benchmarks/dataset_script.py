@@ -1,5 +1,6 @@
-"""One script for both systems: `dataset_script.py pyspark|mapducer|dask CASE...`.
+"""One script for both systems: `dataset_script.py pyspark|spark-submit|mapducer|dask CASE...`.
 
+The mode `spark-submit` is PySpark's own code, and must be started by `mapducer spark-submit`.
 It prints each case's seconds and answer as JSON. The context is started and warmed up before any timing.
 """
 
@@ -117,6 +118,6 @@ if __name__ == "__main__":
     else:
         from mapducer import Context
 
-        with spark_context() if system == "pyspark" else Context() as sc:
+        with Context() if system == "mapducer" else spark_context() as sc:
             sc.parallelize(range(4), 4).map(lambda n: (n, np.ones(1))).reduceByKey(lambda a, b: a + b).count()
             measure(sc, cases)

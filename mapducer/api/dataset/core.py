@@ -57,7 +57,7 @@ class Core(Generic[T]):
         """The Context that made it."""
         self._node = node
         self._ranks = context._runner.ranks
-        self._pending: tuple[Core[Any], Step] | None = None
+        self._pending: tuple[Self, Step] | None = None
         self._depth = node.depth if node else 0
         self._partitions = node.partitions if node else 0
         self.partitioner: Partitioner | None = node.partitioner if node else None
@@ -115,16 +115,21 @@ class Core(Generic[T]):
     def _form(self) -> Form:
         return self._pending[1].gives if self._pending else self._node.form  # type: ignore[union-attr]
 
-    def _sealed(self) -> Node:
-        """A node for this dataset, with room for more steps on top."""
+    def _unstacked(self) -> tuple[Self, list[Step]]:
+        """The nearest dataset that is a node, and the steps from there to this one."""
         steps, base = [], self
         while base._pending:
             base, step = base._pending
             steps.append(step)
+        return base, steps[::-1]
+
+    def _sealed(self) -> Node:
+        """A node for this dataset, with room for more steps on top."""
+        base, steps = self._unstacked()
         assert base._node
         node = base._node
         if steps:
-            node = Steps(node, steps[::-1], Sealed)
+            node = Steps(node, steps, Sealed)
             node.partitioner = self.partitioner
         return Cache("long lineage", node) if node.depth >= _DEEPEST else node
 
@@ -221,6 +226,11 @@ class Core(Generic[T]):
         cache = Cache(name, self._sealed())
         cache.is_final, cache.folder = True, folder
         self._become(cache)
+
+    @property
+    def is_checkpointed(self) -> bool:
+        """Whether `checkpoint` or `localCheckpoint` was called."""
+        return isinstance(self._node, Cache) and self._node.is_final
 
     def isCheckpointed(self) -> bool:
         """Whether an action has saved the data since `checkpoint` or `localCheckpoint` was called."""

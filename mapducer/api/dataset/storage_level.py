@@ -1,6 +1,6 @@
 """PySpark's names for ways to keep a dataset."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import ClassVar
 
 
@@ -24,6 +24,9 @@ class StorageLevel:
     MEMORY_AND_DISK_2: ClassVar["StorageLevel"]
     MEMORY_AND_DISK_DESER: ClassVar["StorageLevel"]
     OFF_HEAP: ClassVar["StorageLevel"]
+
+    def __repr__(self) -> str:
+        return f"StorageLevel{astuple(self)}"
 
     def __str__(self) -> str:
         places = {"Disk": self.useDisk, "Memory": self.useMemory, "OffHeap": self.useOffHeap}

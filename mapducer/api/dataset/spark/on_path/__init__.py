@@ -1,0 +1,1 @@
+"""Only `spark-submit` puts this folder on `sys.path`, which follows the driver to every rank."""
