@@ -15,7 +15,7 @@ from mapducer.api.dataset.keyed import Count, Routing
 from mapducer.api.dataset.rdd import RDD
 from mapducer.api.dataset.spark.unsupported import refused
 from mapducer.base.units import MIB
-from mapducer.formats import Form
+from mapducer.formats import Format
 from mapducer.plan.code import Sealed
 from mapducer.plan.interfaces import Form, Task
 from mapducer.plan.nodes import Node, Partitioner, Shuffle
