@@ -18,6 +18,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from reading import by_both, by_dataset, by_mapper, calls, tar_of
 from sequential import parts, write_files
+from test_docs import run_page
 
 from mapducer import Context, MapducerError, mapducer
 from mapducer.formats import Csv, Format, JsonLines, Parquet, Source
@@ -321,3 +322,8 @@ def test_a_format_of_the_users_own(either):
     assert by_dataset("text", "out") == ["0 -190"]
     assert list(parts("numbers")) == ["part-00000.numbers.gz", "part-00001.numbers.gz"]
     assert by_dataset("jsonl", "numbers") == list(range(20))
+
+
+def test_the_examples_in_the_docs(kids):
+    assert run_page("docs/formats.md", kids) == "499500\n"
+    assert by_dataset("jsonl", "big") == [{"key": "1", "value": 1550}, {"key": "3", "value": 995}]

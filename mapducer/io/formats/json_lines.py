@@ -117,7 +117,7 @@ class JsonLines(Format):
 def _refusals() -> tuple[type[Exception], ...]:
     from msgspec import MsgspecError
 
-    return MsgspecError, ValueError, RecursionError
+    return MsgspecError, TypeError, ValueError, RecursionError
 
 
 @cache
@@ -165,7 +165,7 @@ def _if_unchanged(records: list[Any], encode: Callable[[list[Any]], bytes]) -> b
     try:
         text = encode(records)
         return text if Decoder().decode_lines(text) == records else None
-    except (TypeError, *_refusals()):
+    except _refusals():
         return None
 
 
