@@ -19,8 +19,8 @@ class Budget:
 
     @property
     def spool(self) -> int:
-        """Blocks kept in memory."""
-        return self.total // 2
+        """Blocks kept in memory: half, less what messages and LMDB's maps take at any budget."""
+        return max(self.total // 4, self.total // 2 - 16 * MIB)
 
     @property
     def chunk(self) -> int:
