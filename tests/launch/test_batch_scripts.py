@@ -72,7 +72,7 @@ def test_requeue_resumes_and_is_bounded(slurm):
 
 def test_one_element_of_an_array_requeues_only_itself(slurm):
     write_files({"nap.py": "import time; from sequential import note; note('began'); time.sleep(3600)"}, ".")
-    array = slurm("sbatch", "--parsable", "--array=0-2", REQUEUE, "nap.py").stdout.strip()
+    array = slurm("sbatch", "--parsable", "-n1", "--array=0-2", REQUEUE, "nap.py").stdout.strip()
     wait_for(lambda: len(notes("began")) == 3)
     slurm("scancel", f"{array}_0")
     wait_for(lambda: slurm.cluster.state(f"{array}_0") == "CANCELLED")
