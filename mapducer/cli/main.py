@@ -8,6 +8,7 @@ from mapducer.base.errors import MapducerError
 from mapducer.cli import (
     doctor_command,
     flow_command,
+    hadoop_command,
     launch_command,
     run_command,
     spark_submit_command,
@@ -28,6 +29,7 @@ def main() -> None:
     for command in (
         run_command,
         stream_command,
+        hadoop_command,
         flow_command,
         spark_submit_command,
         submit_command,

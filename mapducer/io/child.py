@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import IO, Any
@@ -41,8 +41,9 @@ class Child:
     variables: Mapping[str, str] = field(default_factory=dict)
     cwd: str | None = None
     reports_counters: bool = False
+    is_shell: bool = True  # the user wrote it for a shell, and can take advice that needs one
 
-    def run(self, stdin: Iterable[Any], meanwhile: Callable[[], None]) -> Iterator[bytes]:
+    def run(self, stdin: Iterable[Any], meanwhile: Callable[[], None]) -> Generator[bytes]:
         """Feed it pieces of bytes, and yield what it prints. Raises at the end if it failed."""
         with ExitStack() as stack:
             process = self._start(stack)
@@ -111,7 +112,7 @@ class Child:
         if number in signal.valid_signals() and number < signal.SIGRTMIN:
             ending = f"was killed by {signal.Signals(number).name}"
         message = f"{self.name} ({self.command}) {ending}"
-        if status == 1:
+        if status == 1 and self.is_shell:
             message += ". If that is only a grep that matched nothing, write it as { grep ... || [ $? = 1 ]; }"
         if stderr.strip():
             message += f"\nIts stderr ended with:\n{stderr.decode(errors='backslashreplace').rstrip()}"

@@ -313,6 +313,13 @@ def test_a_changed_file_costs_only_its_own_mapper(mpich, change):
     assert notes("mapped")[3:] == ["0"]
 
 
+def test_urls_as_input_and_output(s3):
+    s3.put({"a": "b\na\n", "c.gz": gzip.compress(b"c\n")}, "in")
+    stream(TO_0, "cat", f"{s3.url}/in", f"{s3.url}/out", mappers=1, reducers=1)
+    assert s3.objects("out").keys() == {"part-0", "_SUCCESS"}
+    assert s3.objects("out")["part-0"] == b"a\nb\nc\n"
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "options",

@@ -3,20 +3,19 @@
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from mapducer.base.errors import UsageError, brief
 from mapducer.base.units import GIB
 from mapducer.shuffle.hashing import hash_keys, spread
-from mapducer.storage import columns
-from mapducer.storage.columns import Indices
+from mapducer.storage import buffers, columns
+from mapducer.storage.columns import BINARY, Column, Indices
 from mapducer.storage.pairs import Pairs, stable_order
 
 _TAB, _NEWLINE, _ZERO = b"\t\n0"
 _MOST_DIGITS = 12
 
 
-def _lines(text: bytes) -> tuple[Indices, Indices, Indices]:
+def lines_of(text: bytes) -> tuple[Indices, Indices, Indices]:
     """The bytes, and where each line starts and ends, without its newline."""
     if len(text) >= 2 * GIB:
         raise UsageError("a mapper printed a line of 2 GiB or more; print shorter records")
@@ -27,7 +26,7 @@ def _lines(text: bytes) -> tuple[Indices, Indices, Indices]:
 
 def by_id(text: bytes, reducers: int) -> Pairs:
     """Lines of `<reducer id>\\t<record>`, as (record, reducer)."""
-    data, starts, ends = _lines(text)
+    data, starts, ends = lines_of(text)
     ids = np.zeros(len(starts), np.int64)
     tabs = starts.copy()
     for _ in range(_MOST_DIGITS):
@@ -44,12 +43,12 @@ def by_id(text: bytes, reducers: int) -> Pairs:
             f"a mapper's line must start with a reducer id from 0 to {reducers - 1} and a tab, but got {brief(line)}. "
             "For lines of key, tab and value, use --partition key"
         )
-    return _routed(data, tabs + 1, ends, ids, reducers)
+    return _cut_out(data, tabs + 1, ends, ids, reducers)
 
 
 def by_key(text: bytes, reducers: int, fields: int) -> Pairs:
     """Lines of `<key>\\t<value>`, as (line, reducer)."""
-    data, starts, ends = _lines(text)
+    data, starts, ends = lines_of(text)
     tabs = np.append(np.flatnonzero(data == _TAB), len(data))
     key_ends = np.minimum(tabs.take(np.searchsorted(tabs, starts) + fields - 1, mode="clip"), ends)
     ids = spread(hash_keys(columns.excerpts(text, starts, key_ends)), reducers)
@@ -58,16 +57,30 @@ def by_key(text: bytes, reducers: int, fields: int) -> Pairs:
     if bare.any():
         data = data.copy()
         data[ends[bare]] = _TAB
-    return _routed(data, starts, ends + bare, ids, reducers)
+    return _cut_out(data, starts, ends + bare, ids, reducers)
 
 
-def _routed(data: Indices, starts: Indices, ends: Indices, ids: Indices, reducers: int) -> Pairs:
-    """Cut out by reducer, which saves the shuffle a copy."""
+def _cut_out(data: Indices, starts: Indices, ends: Indices, ids: Indices, reducers: int) -> Pairs:
+    """In order of reducer, which saves the shuffle a copy."""
     order = stable_order(ids, reducers)
-    return Pairs(columns.excerpts(data, starts, ends, order), pa.array(ids.astype(np.min_scalar_type(reducers))[order]))
+    return Pairs(columns.excerpts(data, starts, ends, order), _narrow(ids, reducers, order))
+
+
+def routed(records: Column, ids: Indices, reducers: int) -> Pairs:
+    """Each record with its reducer."""
+    return Pairs(records, _narrow(ids, reducers, slice(None)))
+
+
+def _narrow(ids: Indices, reducers: int, rows: Any) -> Column:
+    return buffers.of_numbers(ids.astype(np.min_scalar_type(reducers))[rows])
+
+
+def joined(*parts: Column | bytes) -> Column:
+    """Each row's parts end to end. The last argument goes between them."""
+    scalars = (buffers.of_bytes([part], BINARY)[0] if isinstance(part, bytes) else part for part in parts)
+    return columns.compute("binary_join_element_wise", *scalars)
 
 
 def as_text(records: Pairs) -> Any:
     """The records as lines."""
-    lines = columns.compute("binary_join_element_wise", records.keys, pa.scalar(b""), pa.scalar(b"\n"))
-    return columns.text_of(lines)[0]
+    return columns.text_of(joined(records.keys, b"", b"\n"))[0]
