@@ -23,9 +23,7 @@ import pickle
 import struct
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from decimal import Decimal
 from functools import lru_cache
-from importlib import import_module
 from itertools import chain, compress, pairwise
 from operator import attrgetter, countOf, itemgetter
 from typing import Any, TypeAlias
@@ -36,7 +34,9 @@ import pyarrow as pa
 from mapducer.base.errors import UsageError
 from mapducer.base.pickling import pickled
 from mapducer.base.units import GIB
-from mapducer.storage import buffers
+from mapducer.storage import buffers, times
+from mapducer.storage.snapshots import DEEPEST, WIDEST_ROW, Pickled, thawed
+from mapducer.storage.snapshots import IMMUTABLE as IMMUTABLE
 
 Column: TypeAlias = Any  # a pyarrow.Array laid out as above
 Indices: TypeAlias = np.ndarray[Any, Any]
@@ -55,53 +55,6 @@ EPOCH_DAY = datetime.date(1970, 1, 1).toordinal()
 _LISTS_OF_SCALARS = pa.list_(STRING), pa.list_(BINARY)
 _WIDTHS = {NULL.id: 0, INT.id: 8, FLOAT.id: 8, DATE.id: 4, DATETIME.id: 8, pa.int32().id: 4}
 _FORMATS = {int: "q", float: "d", bool: "?"}
-IMMUTABLE = frozenset(
-    [*_FORMATS, str, bytes, type(None), datetime.date, datetime.datetime, datetime.timedelta, Decimal]
-)
-_DEEPEST = 12  # Arrow cannot store types nested past 64 levels, and deep ones are quicker pickled
-WIDEST_ROW = 32  # wider tuples and dicts are quicker pickled
-_ARRAY = np.ndarray
-_only_immutable = IMMUTABLE.issuperset
-
-
-class Pickled(bytes):
-    """An object as it was at one moment."""
-
-    __slots__ = ()
-
-
-def snapshot(value: Any, depth: int = 0) -> Any:
-    """Something for `encode` that later changes to `value` cannot reach."""
-    kind = type(value)
-    if kind is tuple and depth < _DEEPEST:
-        if len(value) == 2:  # such as (total, count): common enough to spare it the loops
-            first, second = value
-            if type(first) in IMMUTABLE:
-                return value if type(second) in IMMUTABLE else (first, snapshot(second, depth + 1))
-            return snapshot(first, depth + 1), second if type(second) in IMMUTABLE else snapshot(second, depth + 1)
-        for item in value:
-            if type(item) not in IMMUTABLE:
-                break
-        else:
-            return value
-        if len(value) <= WIDEST_ROW:
-            copy = []
-            for item in value:
-                copy.append(item if type(item) in IMMUTABLE else snapshot(item, depth + 1))
-            return tuple(copy)
-    elif kind is _ARRAY:
-        if value.dtype.kind in "biufc":
-            return value.copy()
-    elif (kind is dict or kind is list) and _only_immutable(map(type, value.values() if kind is dict else value)):
-        return value.copy()
-    return Pickled(pickled(value))
-
-
-def _thaw(value: Any, depth: int = 0) -> Any:
-    """Undo `snapshot` inside a tuple that is about to be pickled whole."""
-    if type(value) is tuple and depth < _DEEPEST and not _only_immutable(map(type, value)):
-        return tuple([pickle.loads(item) if type(item) is Pickled else _thaw(item, depth + 1) for item in value])
-    return value
 
 
 def encode(values: Sequence[Any], kind: type | None = None, depth: int = 0) -> Column:
@@ -114,7 +67,7 @@ def encode(values: Sequence[Any], kind: type | None = None, depth: int = 0) -> C
             kinds = set(map(type, values)) - {type(None)}
             return with_nones(values, kinds.pop()) if len(kinds) == 1 and kinds <= IMMUTABLE else _each_pickled(values)
     try:
-        column = _typed(values, kind, depth + 1) if depth < _DEEPEST else None
+        column = _typed(values, kind, depth + 1) if depth < DEEPEST else None
     except (OverflowError, UnicodeError, struct.error):  # 2 GiB, a lone surrogate, a big int
         column = None
     return column if isinstance(column, pa.Array) else _each_pickled(values)
@@ -130,7 +83,7 @@ def with_nones(values: Sequence[Any], kind: type) -> Column:
 
 
 def _each_pickled(values: Sequence[Any]) -> Column:
-    return buffers.of_bytes([value if type(value) is Pickled else pickled(_thaw(value)) for value in values], PICKLED)
+    return buffers.of_bytes([value if type(value) is Pickled else pickled(thawed(value)) for value in values], PICKLED)
 
 
 def _scalars(values: Sequence[Any], kind: type) -> Column | None:
@@ -240,7 +193,7 @@ def decode(column: Column) -> list[Any]:
     if pa.types.is_integer(kind) or pa.types.is_floating(kind):
         return buffers.numbers(column).tolist()  # type: ignore[no-any-return]
     if pa.types.is_temporal(kind):
-        return _decode_times(column)
+        return times.decode(column)
     if pa.types.is_struct(kind):
         names = tuple(field.name for field in kind)
         if names[0].startswith("@"):
@@ -253,37 +206,6 @@ def decode(column: Column) -> list[Any]:
         items, bounds = items_of(column)
         return runs(decode(tuples(items.flatten()) if pa.types.is_map(kind) else items), bounds)
     return column.to_pylist()  # type: ignore[no-any-return]
-
-
-def _decode_times(column: Column) -> list[Any]:
-    kind = column.type
-    if getattr(kind, "unit", None) == "ns":
-        micro = pa.timestamp("us", kind.tz) if pa.types.is_timestamp(kind) else pa.duration("us")
-        ticks = buffers.numbers(column)
-        exact = decode(buffers.of_numbers(ticks // 1000, pa.time64("us") if pa.types.is_time(kind) else micro))
-        for row in np.flatnonzero(ticks % 1000).tolist():
-            exact[row] = _with_nanoseconds(int(ticks[row]), kind)
-        return exact
-    if kind == DATE or (pa.types.is_timestamp(kind) and not kind.tz):
-        objects: list[Any] = buffers.numbers(column).astype(f"M8[{getattr(kind, 'unit', 'D')}]").tolist()
-        if not countOf(map(type, objects), int):  # numpy gives an int for a year that Python lacks
-            return objects
-    return column.to_pylist()  # type: ignore[no-any-return]
-
-
-def _with_nanoseconds(ticks: int, kind: Any) -> Any:
-    """Python's own types cannot hold them. pandas has subclasses that can, and only those keep a time zone."""
-    if not pa.types.is_timestamp(kind):
-        return np.timedelta64(ticks, "ns")
-    try:
-        return import_module("pandas").Timestamp(ticks, tz=kind.tz)
-    except ImportError:
-        if kind.tz:
-            raise UsageError(
-                "a timestamp has nanoseconds and a time zone, which a datetime cannot hold. Install pandas, "
-                "or cast the column to microseconds in mapBatches"
-            ) from None
-    return np.datetime64(ticks, "ns")
 
 
 def items_of(column: Column) -> tuple[Column, Indices]:

@@ -13,6 +13,7 @@ import pyarrow as pa
 from mapducer.base.errors import UsageError, brief
 from mapducer.storage import buffers, columns
 from mapducer.storage.columns import BINARY, NULL, PICKLED, STRING, Column
+from mapducer.storage.snapshots import snapshot
 
 _types = pa.types
 _TEXT = {pa.large_string(): STRING, pa.string_view(): STRING, pa.large_binary(): BINARY, pa.binary_view(): BINARY}
@@ -77,7 +78,7 @@ def to_column(source: Any, rows: int = 1) -> Column:
 
 
 def _from_objects(values: Any) -> Column:
-    return columns.encode([value if type(value) in columns.IMMUTABLE else columns.snapshot(value) for value in values])
+    return columns.encode([value if type(value) in columns.IMMUTABLE else snapshot(value) for value in values])
 
 
 def _from_numpy(source: np.ndarray[Any, Any]) -> Column:

@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mapducer.storage import buffers, columns, weights
-from mapducer.storage.columns import IMMUTABLE, WIDEST_ROW, Column
+from mapducer.storage import buffers, columns, snapshots, weights
+from mapducer.storage.columns import Column
+from mapducer.storage.snapshots import IMMUTABLE, WIDEST_ROW
 
 _WIDEST = WIDEST_ROW, WIDEST_ROW, 8  # at each depth, which bounds the length of a loop
 _SHORT = 256  # a whole run of records with less text than this is light, so theirs need not be added up
@@ -70,7 +71,7 @@ class Shape(ABC):
 @dataclass(frozen=True)
 class _Anything(Shape):
     def write(self, source: _Source, name: str) -> None:
-        kept, snapshot, unsized = source.name(), source.of(columns.snapshot), source.of(_UNSIZED)
+        kept, snapshot, unsized = source.name(), source.of(snapshots.snapshot), source.of(_UNSIZED)
         source.checks.append(f"{kept} = {name} if type({name}) in {source.of(IMMUTABLE)} else {snapshot}({name})")
         source.keep(kept)
         source.sizes.append(f"(0 if type({name}) in {unsized} else {source.of(weights.size_of)}({kept}))")

@@ -30,7 +30,7 @@ _SAMPLED_ROWS, _SAMPLED_BYTES = 8, 16 * KIB
 
 
 def size_of(value: Any) -> int:
-    """About the bytes in a snapshot (see columns.py), or in an immutable value."""
+    """About the bytes in a snapshot (see snapshots.py), or in an immutable value."""
     kind = type(value)
     if kind is tuple:
         return sum(map(size_of, value))
