@@ -71,9 +71,10 @@ class Identities:
         self._variables: Variables = {}  # those that the latest stage's functions reach
         self._surroundings = surroundings | {"Python's version": digest(sys.version_info[:2])}
         self._finished: Counter[str] = Counter()
+        self._history = ""  # the input of the actions so far
 
     def of(
-        self, phase: str, node: Node, output: Iterable[object], upstream: Callable[[Node], Key | None]
+        self, kind: object, node: Node, output: Iterable[object], upstream: Callable[[Node], Key | None]
     ) -> Identity | None:
         """The stage that reads `node`, and passes it through the functions in `output`. None if it has no name."""
         nodes = list(lineage([node], is_stored))
@@ -88,12 +89,16 @@ class Identities:
         code = code_parts([*(node.code for node in running), *output], self._hash_seed, self._variables)
         exact, trusting = ([key[at] for key in filter(None, earlier)] for at in range(2))
         names = [
-            digest(shape, options, sorted(code.items()), exact),
-            digest(phase, shape, options, trusting),
-            digest(phase, shape),
+            digest(kind, shape, options, sorted(code.items()), exact),
+            digest(kind, shape, options, trusting, self._history),
+            digest(kind, shape),
         ]
         exact_name, trusting_name, place = (f"{name}-{self._finished[name]}" for name in names)
         return Identity(Key(exact_name, trusting_name), place, options | code)
+
+    def after_action(self, key: Key) -> None:
+        """A later stage may use its result, and a value that differs because the input does is not to be trusted."""
+        self._history = digest(self._history, key.trusting)
 
     def of_code(self, holders: Iterable[object]) -> str:
         return digest(sorted(code_parts(holders, self._hash_seed).items()))

@@ -105,7 +105,7 @@ class Combined(Node):
 
     @property
     def options(self) -> object:
-        return self.sources
+        return self.name, self.sources
 
     def inputs(self, partitions: range) -> Iterable[Input]:
         return [(self.parents[place], some) for at in partitions for place, some in self.sources[at]]
@@ -160,7 +160,7 @@ def common_form(nodes: Sequence[Node]) -> Form:
 class Stored(Node):
     """A node that a stage of its own computes, and the ranks keep."""
 
-    enabled = True  # if not, it is read through
+    _enabled = True
     is_final = False  # it is computed whole, and then forgets its parent
     folder: str | None = None  # where a copy that outlives the ranks is kept
     holding: Any = None  # what the leader knows of its data
@@ -170,6 +170,17 @@ class Stored(Node):
         super().__init__(name, [parent], partitions, form)
         self.phase, self.once = phase, once
         self.depth = 0
+
+    @property
+    def enabled(self) -> bool:
+        """If not, it is read through, and what it held counts no more."""
+        return self._enabled
+
+    @enabled.setter
+    def enabled(self, enabled: bool) -> None:
+        self._enabled = enabled
+        if self.holding and not enabled:
+            self.holding.done = []
 
     def alone(self) -> Self:
         """A copy for the ranks, without what lies behind it."""

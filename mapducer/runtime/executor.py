@@ -61,7 +61,7 @@ class Executor:
         self._team, self._settings, self._size, self._tell = team, settings, size, tell
         self._id = next(_runner_ids)
         self._in_use: WeakSet[Stored] = WeakSet()
-        self._dead_nodes: list[int] = []
+        self._dead_nodes: list[tuple[int, Ranges | None]] = []
         self._delivered: dict[int, Payload] = {}
         self._dead_broadcasts: list[int] = []
         self._damaged: set[Seal] = set()
@@ -69,7 +69,7 @@ class Executor:
         self._lease: leases.Lease | None = None
         self._has_workers = False
         self.restarts: list[Restart] = []
-        self._undo = self._is_set_up = False
+        self._is_set_up = False
         self.check: Sink | None = None  # a sink that every rank must reach, checked before the next stage's work
 
     def private_folder(self) -> str:
@@ -80,15 +80,16 @@ class Executor:
         assert isinstance(node, Stored)
         if node.holding is None:
             node.holding = Holding()
-            finalize(node, self._dead_nodes.append, node.id)
+            finalize(node, self._dead_nodes.append, (node.id, None))
         return node.holding  # type: ignore[no-any-return]
 
     def is_complete(self, node: Node) -> bool:
         return is_stored(node) and sum(map(len, self.holding(node).done)) == node.partitions
 
     def filled_with(self, node: Stored, wanted: Ranges) -> Ranges:
-        """The partitions that come when these are asked for."""
-        return merged([range(node.partitions)]) if isinstance(node, Shuffle) or node.is_final else wanted
+        """The partitions that come when these are asked for. If files may fail, a later split could undo an earlier."""
+        is_whole = isinstance(node, Shuffle) or node.is_final or self._settings.max_errors
+        return merged([range(node.partitions)]) if is_whole else wanted
 
     def stage_for(self, node: Stored, partitions: Ranges) -> Stage:
         if not node.parents:
@@ -116,21 +117,24 @@ class Executor:
             holding.stages = [replace(holding.stages[-1], node=Node(node.name, [], 0, node.form))] * bool(stage.folder)
 
     def note_failures(self, failed: dict[str, str]) -> None:
-        self._failed = failed | self._failed
-        if len(self._failed) > self._settings.max_errors:
-            raise orders.too_many_failures(self._failed, self._settings.max_errors)
+        if len(known := self._failed | failed) > self._settings.max_errors:
+            raise orders.too_many_failures(known, self._settings.max_errors)
+        self._failed = known
 
     def run(self, target: Stage, cuts: Cuts) -> Result:
         """Run a stage, after restoring any input that the ranks do not hold."""
         restarts_left = self._settings.retries
         waiting = [target]
+        node = target.output
+        if isinstance(node, Stored) and shared(self.holding(node).held, self.filled_with(node, target.partitions)):
+            self._drop_data(node)  # it was never counted, or has been unpersisted since
         while True:
             stage = waiting[-1]
             replays, rest = stages.unfinished(stage, self._damaged, self._settings.max_errors, self._tell)
             if lacking := self._lacking(stage, rest):
                 waiting.append(lacking)
                 continue
-            began = time.time()
+            began, result = time.time(), None
             try:
                 result = self._attempt(stage, replays, rest, cuts)
             except Damaged as error:
@@ -145,6 +149,9 @@ class Executor:
                 self.restarts.append(Restart(began, time.time() - began, self._size, str(error)))
                 del waiting[1:]
                 continue
+            finally:
+                if not result and isinstance(node := stage.output, Stored):  # what the ranks kept of it does not count
+                    self._dead_nodes.append((node.id, None if isinstance(node, Shuffle) else stage.partitions))
             if result and waiting.pop() is target:
                 return result
 
@@ -176,6 +183,7 @@ class Executor:
             width,
             rebalance=stage.computes and any(isinstance(node, Shuffle) for node in stage.nodes),
         )
+        sizes = [task.size for task in tasks]
         tasks += replays
         copies += stages.shared_copies(stage, self.holding, width)
         if isinstance(output, Shuffle):
@@ -185,7 +193,7 @@ class Executor:
             output.alone() if isinstance(output, Stored) else output,
             stage.phase,
             stage.seed,
-            stage.folder,
+            stage.folder if stage.folder and os.path.isdir(stage.folder) else None,  # or it has been retired
             stage.skipped,
             copies,
             {
@@ -195,8 +203,8 @@ class Executor:
             },
             stealing=1 < width == self._size < sum(task.rank is None for task in tasks),
             keeps_inputs=stage.keeps_inputs,
-            total=sum(task.size for task in tasks),
-            in_bytes=any(task.size > 1 for task in tasks),
+            total=sum(sizes),
+            in_bytes=sum(sizes) > len(sizes),
         )
         try:
             outcomes = self._send(stage, order, scatter(tasks, width) + [[]] * (self._size - width))
@@ -209,7 +217,6 @@ class Executor:
             raise MapducerError(f"not every task of {stage.phase} finished exactly once; this is a bug in mapducer")
         if self._read_failed_files(stage, tasks, outcomes):
             return None
-        self._undo = False
         if isinstance(output, Stored):
             self._note_held(stage, output, outcomes)
             if kept := outcomes[0].cuts:
@@ -265,9 +272,8 @@ class Executor:
             list(new.values()),
             self.check,
             not self._is_set_up,
-            self._undo,
         )
-        self._has_workers = self._undo = True
+        self._has_workers = True
         try:
             outcomes: list[Outcome] = self._team.run(partial(ranks.carry_out, chores, order), self._size, shares)
         except BaseException:
@@ -290,10 +296,10 @@ class Executor:
     def _drop_data(self, node: Stored) -> None:
         holding = self.holding(node)
         holding.held, holding.units = [], {}
-        self._dead_nodes.append(node.id)
+        self._dead_nodes.append((node.id, None))
 
-    def sweep(self, roots: list[Node]) -> list[Stage]:
-        """Free what no plan over these roots can read. Gives the stages whose journals may still be needed."""
+    def sweep(self, roots: list[Node]) -> None:
+        """Free what no plan over these roots can read."""
         reachable = list(lineage(roots, self.is_complete))
         ids = {node.id for node in reachable}
         for node in list(self._in_use):
@@ -306,12 +312,17 @@ class Executor:
         for key, payload in list(self._delivered.items()):
             if payload.destroyed or not (key in used or payload.handle()):
                 self._dead_broadcasts.append(self._delivered.pop(key).id)
-        if not self._settings.checkpoint:
-            return []
+
+    def sources(self, roots: list[Node]) -> list[Stage]:
+        """The stages whose journals would bring back the data of these nodes."""
         saved = lineage(
             roots, lambda node: self.is_complete(node) and all(stage.folder for stage in self.holding(node).stages)
         )
         return [stage for node in saved if is_stored(node) for stage in self.holding(node).stages]
+
+    def finals(self) -> list[Node]:
+        """The caches that cannot be computed again."""
+        return [node for node in self._in_use if node.is_final]
 
     def close(self) -> None:
         try:

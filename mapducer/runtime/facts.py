@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
@@ -12,7 +13,9 @@ from mapducer.plan.bytecode import summary
 # A kind, a name, a digest of its state, and whether the task read it or an earlier one in its process did.
 Fact = tuple[str, str, str | None, int]
 
-PATHS = FILE, PROGRAM, FOLDER, TREE, MODULE = "file", "program", "folder", "tree", "module"
+FILE, PROGRAM, FOLDER, TREE, MODULE = "file", "program", "folder", "tree", "module"
+PRESENCE, STATUS = "presence", "status"  # of a file that is looked at, and not opened
+PATHS = FILE, PROGRAM, FOLDER, TREE, MODULE, PRESENCE, STATUS
 VARIABLE, ENVIRONMENT, WRITTEN = "variable", "environment", "written"
 OWN, INHERITED = 0, 1
 
@@ -28,6 +31,8 @@ _SECRET = "(?i)PASS|PWD|SECRET|TOKEN|KEY|CREDENTIAL"  # not even a digest is kep
 _SUBJECTS = {
     FILE: "the file {}",
     PROGRAM: "the file {}",
+    PRESENCE: "the presence of {}",
+    STATUS: "the file {}",
     FOLDER: "the list of files in {}",
     TREE: "a file in {}",
     MODULE: "the module {}",
@@ -105,6 +110,8 @@ def state_of(kind: str, name: str, written: Collection[str] = (), by_content: bo
         return file_state(name, by_content)
     if kind == TREE:
         return tree_state(name)
+    if kind in (PRESENCE, STATUS):
+        return _status(name, with_version=kind == STATUS)
     if kind == VARIABLE:
         value = os.environb.get(os.fsencode(name))
         return None if value is None else short_digest(value)
@@ -118,6 +125,15 @@ def state_of(kind: str, name: str, written: Collection[str] = (), by_content: bo
     return short_digest(
         ascii(sorted(name for name in names if not name.startswith(("__pycache__", ".mapducer")))).encode()
     )
+
+
+def _status(path: str, with_version: bool) -> str | None:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    version = f" {status.st_size} {status.st_mtime_ns}" if with_version and stat.S_ISREG(status.st_mode) else ""
+    return f"{stat.filemode(status.st_mode)[0]}{version}"
 
 
 @lru_cache(maxsize=1024)

@@ -1,7 +1,7 @@
 """The files, folders and environment variables that the user's code reads as it runs.
 
 A rank records them as facts beside each task's output, and the leader checks them before it uses that output.
-An audit hook sees what Python opens; `os.environ` and `os.path.expanduser` are wrapped for the rest.
+An audit hook sees what Python opens; `os.environ`, `os.stat` and `os.path.expanduser` are wrapped for the rest.
 """
 
 import json
@@ -28,6 +28,8 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _CALLERS = tuple(_PACKAGE + name for name in ("plan", "api", "storage/drain.py"))
 _UNPACKERS = tuple(_PACKAGE + name for name in ("cluster/shipping.py", "cluster/module_state.py"))
 _SOURCE_READERS = ("linecache", "inspect", "traceback", "tempfile")
+_PATH_HELPERS = ("genericpath", "posixpath", "pathlib", "glob")
+_VERSIONS = re.compile(r"l?stat|getsize|get.time")  # the others ask only whether a file is there
 _SYSTEM = ("/dev/", "/proc/", "/sys/")
 _WRITES = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 # Big files are read for a digest only within these limits, as a task may open very many.
@@ -101,7 +103,7 @@ def _close(attempt: _Attempt, found: set[Fact]) -> None:
                 else:
                     attempt.read.setdefault((kind, name), state)
     for (kind, name), state in list(attempt.read.items()):
-        if kind in (facts.FILE, facts.PROGRAM, facts.TREE):
+        if kind in (facts.FILE, facts.PROGRAM, facts.TREE, facts.PRESENCE, facts.STATUS):
             path = os.path.join(attempt.folder, name)
             gone = state is not None and not os.path.exists(path)  # a temporary file, made by a child or a library
             if gone or ((kind, name) in attempt.maybe_written and not facts.is_still(kind, name, state)):
@@ -221,7 +223,7 @@ def _for_user(frame: FrameType | None, importing: bool = False) -> bool:
                 verdict = None if importing else False
             elif frame.f_globals.get("__name__") in _SOURCE_READERS:
                 verdict = False
-            elif not file.startswith("<frozen") and (file.startswith("<") or is_users_file(file)):
+            elif _is_users_source(file):
                 verdict = True
             if verdict is False:
                 return False
@@ -325,8 +327,40 @@ def _install() -> None:
         return expanded
 
     environ.__getitem__, environ.__iter__, os.path.expanduser = get_item, iterate, expand
+    for name in ("stat", "lstat", "access"):
+        _watch_lookups(name)
     os.register_at_fork(before=_before_fork)
     sys.addaudithook(_audit)
+
+
+def _watch_lookups(name: str) -> None:
+    """These functions of `os` raise no audit event."""
+    original = getattr(os, name)
+
+    @wraps(original, assigned=("__name__", "__qualname__", "__doc__"))
+    def look(path: Any, *arguments: Any, **options: Any) -> Any:
+        if _attempt and options.get("dir_fd") is None:
+            _observe(_looked, path, name, sys._getframe(1))
+        return original(path, *arguments, **options)
+
+    look.__module__ = "os"  # so that it pickles by name
+    for supported in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks, os.supports_effective_ids):
+        if original in supported:
+            supported.add(look)
+    setattr(os, name, look)
+
+
+def _looked(attempt: _Attempt, path: Any, called: str, frame: FrameType) -> None:
+    """Libraries probe the machine and the path to a file, so only what the user's code asks for counts."""
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _PATH_HELPERS:
+        called, frame = frame.f_code.co_name, frame.f_back
+    file = frame.f_code.co_filename
+    if called not in ("resolve", "realpath", "mkdir") and (file.startswith(_CALLERS) or _is_users_source(file)):
+        _note_path(facts.STATUS if _VERSIONS.fullmatch(called) else facts.PRESENCE, path)
+
+
+def _is_users_source(file: str) -> bool:
+    return not file.startswith(("<frozen", _PACKAGE)) and (file.startswith("<") or is_users_file(file))
 
 
 def _is_copying(frame: FrameType | None) -> bool:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from mapducer.base.errors import TaskError
 from mapducer.plan.interfaces import Sink
 from mapducer.plan.nodes import Node, Stored
+from mapducer.plan.ranges import Ranges
 from mapducer.plan.shared import Payload
 from mapducer.runtime.report import RankReport
 from mapducer.runtime.settings import Settings
@@ -16,12 +17,11 @@ class Housekeeping(NamedTuple):
 
     runner: int
     settings: Settings
-    dead_nodes: list[int]
+    dead_nodes: list[tuple[int, Ranges | None]]  # each with the partitions to drop, or None for all
     dead_broadcasts: list[int]
     new_broadcasts: list[Payload]
     check: Sink | None
     is_first: bool  # the ranks may not all have a worker yet
-    undo: bool  # drop what the stage before stored, as it did not count
 
 
 class Order(NamedTuple):
@@ -37,7 +37,7 @@ class Order(NamedTuple):
     cuts: dict[int, Any]  # the ranges of each sort that it fills or reads, once they are chosen
     stealing: bool
     keeps_inputs: bool
-    total: int  # of the tasks' sizes
+    total: int  # the sizes of the tasks that are computed, and not read back
     in_bytes: bool
 
 

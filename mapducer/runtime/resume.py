@@ -41,6 +41,7 @@ class Resume:
         self._checkpoint: Checkpoint | None = None
         self._journaled: dict[str, Identity] = {}
         self._facts: set[Any] = set()
+        self._saved_to: set[str] = set()
         self._result_key: str | None = None
         self._old: OldCheckpoint | None = None
         self._migrating: OldCheckpoint | None = None
@@ -85,10 +86,10 @@ class Resume:
     def identify(self, stage: Stage, upstream: Callable[[Node], Key | None]) -> None:
         """Give the stage its identity and its journals, if it can have them."""
         checkpoint = self._checkpoint
-        identity = self._identities.of(stage.phase, stage.node, stage.code, upstream) if checkpoint else None
+        identity = self._identities.of(stage.kind, stage.node, stage.code, upstream) if checkpoint else None
         if checkpoint and identity and stage.find_keys():
             stage.identity = identity
-            if stage.computes:
+            if stage.computes or (isinstance(stage.output, Stored) and stage.output.folder):
                 stage.folder, stage.seals = checkpoint.begin(identity)
                 self._journaled[identity.key.exact] = identity
                 if self._migrating:
@@ -116,6 +117,8 @@ class Resume:
     def finished(self, stage: Stage, result: Result) -> None:
         if self._checkpoint and stage.identity:
             self._identities.finished(stage.identity, ran_here=bool(result.ranks) and observed.has_watched())
+            if isinstance(stage.output, Sink):
+                self._identities.after_action(self._whole_key(stage))
             facts = _facts(result)
             self._facts |= facts
             if result.ranks:
@@ -159,7 +162,7 @@ class Resume:
             return None
         if plan.sink.overwrite and note["report"]["ranks"] != self._size:  # the user wants another number of parts
             return None
-        if not self._checkpoint.holds(note["facts"]):
+        if len(note["report"]["failed"]) > self._settings.max_errors or not self._checkpoint.holds(note["facts"]):
             return None
         scratch.sweep(self._settings.scratch)
         if self._settings.progress:
@@ -189,10 +192,21 @@ class Resume:
         return identity.key.then(stage.partitions, stage.output.name, stage.output.identity)
 
     def is_published(self, sink: Sink, key: Key | None) -> bool:
-        """Did an earlier run finish this save? A later save of that run may have replaced it since."""
+        """Does the sink hold what this save wrote in an earlier run?
+
+        If it holds what another save of that run wrote, this one must replace that, as the script may read it.
+        """
         assert self._checkpoint
-        note = key and self._checkpoint.read("save", key)
-        return bool(note and (sink.published_note(note) or self._checkpoint.read("committed", key)))  # type: ignore[arg-type]
+        if note := self._checkpoint.read("save", key) if key else None:
+            sink.overwrite = True
+        return bool(note and sink.published_note(note))
+
+    def saving(self, sink: Sink, sources: Callable[[], list[Stage]]) -> None:
+        """A resumed script repeats the saves that overwrite each other, so the journals that they read are kept."""
+        if self._checkpoint and sink.name in self._saved_to:
+            for identity in filter(None, (stage.identity for stage in sources())):
+                self._journaled.pop(identity.key.exact, None)
+        self._saved_to.add(sink.name)
 
     def sign(self, sink: Sink, key: Key | None, report: Report) -> None:
         """Just before the commit, so that a run which is killed after it finds the result to be its own."""
@@ -214,10 +228,6 @@ class Resume:
         if key:
             self._checkpoint.write("save", key, note)
         self._checkpoint.write("published", name, note, durable=True)
-
-    def committed(self, key: Key | None) -> None:
-        if self._checkpoint and key:
-            self._checkpoint.write("committed", key, True)
 
     def close(self, succeeded: bool) -> None:
         if checkpoint := self._checkpoint:

@@ -29,6 +29,7 @@ from mapducer.runtime.stages import Stage
 T = TypeVar("T")
 
 _SWEEPS_PER_PLAN = 64  # each walks the whole graph
+_UNREAD = Key("", "")  # of a stored node that has no partition which the stage needs
 
 
 class Runner:
@@ -91,7 +92,7 @@ class Runner:
         with turn, signals.caught(), ExitStack() as cleanup:
             if self._is_closed:
                 raise UsageError("this Context has been stopped; make a new one")
-            if self.settings.report or self.settings.profile:
+            if self.settings.report or self.settings.profile or self.settings.max_errors or self.settings.sample:
                 self._earlier = [self.report()] if self._earlier or self.reports else []
             self.reports = []
             sink = plan.sink
@@ -114,6 +115,7 @@ class Runner:
         stage = self._stage_of(plan)
         self._compute_inputs(stage)
         key = self._resume.name_of_save(stage, self._key_of)
+        self._resume.saving(sink, lambda: self._executor.sources([stage.node]))
         if may_be_done:
             if self._resume.is_published(sink, key):
                 return
@@ -127,7 +129,6 @@ class Runner:
         started = time.monotonic()
         self._resume.sign(sink, key, self.report())
         sink.commit(receipts)
-        self._resume.committed(key)
         self.reports[-1].phases["publish"] = time.monotonic() - started
 
     def _prepare(self, sink: Sink) -> None:
@@ -180,7 +181,8 @@ class Runner:
         return result
 
     def _key_of(self, node: Node) -> Key | None:
-        return self._executor.holding(node).key
+        holding = self._executor.holding(node)
+        return holding.key if holding.done else _UNREAD
 
     def _run(self, stage: Stage) -> Result:
         stage.seed = stage.seed or randomness.stage_seed()
@@ -206,7 +208,9 @@ class Runner:
         self.reports.append(report)
 
     def _sweep(self, target: Node) -> None:
-        self._resume.keep_only(self._executor.sweep([target, *self.roots()]))
+        self._executor.sweep(roots := [target, *self.roots()])
+        if self._resume.is_on:
+            self._resume.keep_only(self._executor.sources(roots + self._executor.finals()))
 
     def report(self) -> Report:
         """All that has run so far."""

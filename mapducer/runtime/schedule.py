@@ -30,7 +30,9 @@ class Task(NamedTuple):
 
 
 def scatter(tasks: Sequence[Task], ranks: int) -> list[list[Task]]:
-    """Each rank's tasks: the biggest first, each to the least loaded rank."""
+    """Each rank's tasks: the biggest first, each to the least loaded rank. A lone rank takes them in order."""
+    if ranks == 1:
+        return [sorted(tasks, key=lambda task: task.number)]
     shares: list[list[Task]] = [[] for _ in range(ranks)]
     for task in tasks:
         if task.rank is not None:

@@ -59,6 +59,11 @@ class Stage:
         return [code for name in ("code", "combiner") if (code := getattr(self.output, name, None))]
 
     @property
+    def kind(self) -> object:
+        """How its tasks' output is laid out, which another kind of stage would misread."""
+        return self.phase, type(self.output).__name__, self.output.form.name, len(self.code)
+
+    @property
     def computes(self) -> bool:
         """False if it only moves stored data, which is quicker redone than saved."""
         return bool(self.code or any(node.code for node in self.nodes))

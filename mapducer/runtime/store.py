@@ -1,13 +1,14 @@
 """The data that a rank keeps for stored nodes."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 
 from mapducer.cluster.world import World
+from mapducer.plan.ranges import Ranges
 from mapducer.runtime.stages import Unit
 from mapducer.shuffle.exchange import Exchange
 from mapducer.storage.columns import Column
@@ -33,12 +34,13 @@ class Store:
         held = self.units[node].get(unit)
         return held.pile if held else Pile(self._space.spool)
 
-    def free(self, node: int, units: Iterable[int] | None = None) -> None:
-        """Drop some of a node's units, or all."""
+    def free(self, node: int, partitions: Ranges | None = None) -> None:
+        """Drop the units that hold some of a cache's partitions, or all of a node's."""
         self.cuts.pop(node, None)
         held = self.units.pop(node, {})
-        for unit in held.keys() & (held if units is None else units):
-            held.pop(unit).pile.free()
+        for unit in list(held):
+            if partitions is None or any(unit in some for some in partitions):
+                held.pop(unit).pile.free()
         if held:
             self.units[node] = held
 

@@ -17,7 +17,6 @@ from mapducer.base.tally import Tally
 from mapducer.cluster import hash_seeds, randomness, signals
 from mapducer.cluster.world import Traffic, World
 from mapducer.plan import code, shared
-from mapducer.plan.nodes import Stored
 from mapducer.runtime import journal, observed, profiler
 from mapducer.runtime.attempt import Attempt
 from mapducer.runtime.journal import Damaged, Journal, Seal
@@ -59,7 +58,6 @@ class Worker(Workspace):
         self._untune = allocators.tune_for(budget)
         self._broadcasts: set[int] = set()
         self._stage: _StageRun | None = None
-        self._undo: Callable[[], None] = lambda: None
 
     def run(self, world: World, chores: Housekeeping, order: Order, tasks: list[Task]) -> Outcome:
         """Collective."""
@@ -67,8 +65,6 @@ class Worker(Workspace):
         for node, block in order.cuts.items():
             self.store.cuts[node] = block.to_pairs().keys
         output = output_for(order.node, order.output, self, self.store)
-        node = order.output.id if isinstance(order.output, Stored) else -1
-        self._undo = lambda: self.store.free(node, output.units)
         self._stage = _StageRun(self, world, order, output)
         try:
             return self._stage.run(tasks)
@@ -76,10 +72,8 @@ class Worker(Workspace):
             self._stage = None
 
     def _tidy(self, world: World, chores: Housekeeping) -> None:
-        if chores.undo:
-            self._undo()
-        for node in chores.dead_nodes:
-            self.store.free(node)
+        for node, partitions in chores.dead_nodes:
+            self.store.free(node, partitions)
         for key in chores.dead_broadcasts:
             shared.received.pop(key, None)
             self._broadcasts.discard(key)
@@ -172,7 +166,7 @@ class _StageRun:
         now = time.monotonic()
         if now - self._attended >= _CHECK_SECONDS:
             self._attended = now
-            if done and self._attempt:
+            if done and self._attempt and not self._attempt.task.replay:
                 within = min(self._attempt.bytes_behind + done(), self._attempt.task.size)
                 self._progress.done_here = self._done_before_task + within
             with signals.interruptible(False):
@@ -212,7 +206,7 @@ class _StageRun:
             counted.slowest = [(time.monotonic() - started, label)]
         self._totals.absorb(counted)
         self._progress.finished(sealed=bool(self._journal and not task.replay))
-        self._progress.done_here = self._done_before_task = self._done_before_task + task.size
+        self._progress.done_here = self._done_before_task = self._done_before_task + task.size * (not task.replay)
         world.check()
         return task.number, frozenset(counted.failed), receipts
 

@@ -47,10 +47,10 @@ def test_a_resume_redoes_nothing_and_gives_a_fresh_runs_parts(first, second):
 
 def test_finished_reduce_tasks_are_kept_too():
     def reducefunc(key, values):
-        if os.path.exists("fail") and key == 0:
+        if key == 0 and os.path.exists("fail"):
             time.sleep(1)
             raise AssertionError
-        note("reduced" if os.path.exists("fail") else "redone", key)
+        note("reduced", key)
         return len(values)
 
     def mapfunc(path, handle):
@@ -59,9 +59,10 @@ def test_finished_reduce_tasks_are_kept_too():
 
     write_files(2)
     interrupt(lambda: mapducer(mapfunc, reducefunc, "in", "out", 3, checkpoint="kept"))
+    os.unlink("reduced")
     report = mapducer(mapfunc, reducefunc, "in", "out", 2, checkpoint="kept")
     assert output() == sorted(f"{key} 2" for key in range(60))
-    assert 0 < len(notes("redone")) < 30
+    assert 0 < len(notes("reduced")) < 30
     assert (report.keys, report.records_out) == (60, 60)
 
 
