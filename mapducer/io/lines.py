@@ -14,9 +14,9 @@ from mapducer.io.whole_text import PLAIN, WholeText
 from mapducer.storage import buffers, columns
 from mapducer.storage.columns import FLOAT, INT, STRING, Column
 from mapducer.storage.pairs import Pairs
-from mapducer.storage.weights import RUN_BYTES, RUN_ROWS
+from mapducer.storage.weights import RUN_BYTES
 
-_ROW_BYTES = RUN_BYTES // RUN_ROWS  # counted for each line, so that a run of short ones ends too
+_ROW_BYTES = 256  # counted for each line, so that a run of short ones ends too
 
 Form = LineFormat | Callable[[Any, Any], str]
 Reduce = Callable[[Any, Any], Any]

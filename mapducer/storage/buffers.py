@@ -64,8 +64,10 @@ def of_strings(values: Sequence[str]) -> Any:
         # Finding separators in the bytes is quicker than asking each string for its length.
         ends = np.flatnonzero(np.frombuffer("\0".join(values).encode(), np.uint8) == 0)
         if len(ends) == len(values) - 1:
-            data = "".join(values).encode()
-            return _cut(data, np.concatenate([[0], ends - np.arange(len(ends)), [len(data)]]), pa.string())
+            data, bounds = "".join(values).encode(), np.arange(-1, len(values), dtype=np.int32)
+            np.subtract(ends, bounds[1:-1], out=bounds[1:-1], casting="unsafe")
+            bounds[0], bounds[-1] = 0, min(len(data), 2**31 - 1)
+            return _cut(data, bounds, pa.string())
     return of_bytes(list(map(str.encode, values)), pa.string())
 
 

@@ -18,7 +18,7 @@ from mapducer.base.units import GIB, KIB, MIB
 from mapducer.storage import buffers, columns
 from mapducer.storage.columns import Column
 
-RUN_ROWS, RUN_BYTES = 4096, MIB
+RUN_ROWS, RUN_BYTES = 16384, MIB
 LARGEST_RECORD = 2 * GIB - 1  # Arrow counts an array's bytes in 32 bits
 
 _RUN_WEIGHT = 2 * MIB
