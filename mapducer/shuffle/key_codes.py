@@ -20,7 +20,7 @@ class Coded(NamedTuple):
 
 def code_keys(keys: Column) -> Coded:
     if columns.is_dense(keys, STRING, BINARY):
-        encoded = keys.dictionary_encode()
+        encoded = columns.compute("dictionary_encode", keys)
         return Coded(buffers.numbers(encoded.indices), encoded.dictionary)
     codes, firsts = _numbered(*_labels(keys))
     return Coded(codes, keys if len(firsts) == len(keys) else buffers.take(keys, firsts))

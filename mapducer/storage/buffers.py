@@ -12,6 +12,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+# `pyarrow.compute` has the same function, but writes hundreds of wrappers as it loads: a tenth of a job's start.
+from pyarrow._compute import call_function as call_function
+
 Numbers: TypeAlias = np.ndarray[Any, Any]
 
 _LONG_TEXT = 128  # characters in two strings, from which each is encoded by itself
@@ -86,4 +89,4 @@ def _cut(data: bytes, bounds: Numbers, kind: Any) -> Any:
 
 def take(array: Any, rows: Numbers | Sequence[int]) -> Any:
     """These rows of an array."""
-    return array.take(of_numbers(rows if isinstance(rows, np.ndarray) else packed("q", rows)))
+    return call_function("take", [array, of_numbers(rows if isinstance(rows, np.ndarray) else packed("q", rows))])

@@ -337,10 +337,8 @@ def text_size(column: Column) -> int:
 
 
 def compute(function: str, *arguments: Any) -> Any:
-    """Call an Arrow kernel. Importing them takes 40 ms, so it waits until one is needed."""
-    import pyarrow.compute
-
-    return pyarrow.compute.call_function(function, arguments)
+    """Call an Arrow kernel. An array's own methods for that would load all of `pyarrow.compute`."""
+    return buffers.call_function(function, arguments)
 
 
 def excerpts(data: Any, starts: Indices, ends: Indices, order: Indices | None = None) -> Column:
