@@ -62,7 +62,7 @@ def discount_task_changes(variables: Variables) -> None:
 
 def _entry(value: object) -> _Entry:
     leads_to: list[Any] = []
-    namesakes: Counter[str] = Counter()
+    namesakes: dict[str, int] = {}
 
     def substitute(part: Any) -> Any:
         kind = type(part)
@@ -73,7 +73,8 @@ def _entry(value: object) -> _Entry:
             or _is_users_callable(part)
         ):
             leads_to.append(part)
-            namesakes[name := _name(part)] += 1
+            name = _name(part)
+            namesakes[name] = namesakes.get(name, 0) + 1
             return name, namesakes[name]
         if hasattr(kind, "__fingerprint__"):
             return kind, part.__fingerprint__()

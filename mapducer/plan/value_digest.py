@@ -35,6 +35,8 @@ class _Node(NamedTuple):
 
 def value_digest(root: object, substitute: Substitute) -> bytes:
     """Each part's digest comes from its children's. Parts that lie on a cycle are left to `_refine`."""
+    if type(root) in ATOMS or _is_plain(root):
+        return _plain_digest(root)
     done: dict[int, bytes] = {}
     open_nodes: dict[int, _Node] = {}
     alive = []  # so that no id is used twice
@@ -47,13 +49,17 @@ def value_digest(root: object, substitute: Substitute) -> bytes:
                 done[key] = _combine(open_nodes.pop(key), done)
         elif key not in done and key not in open_nodes:
             alive.append(value)
-            if type(value) in ATOMS or _is_plain(value):
-                done[key] = hashlib.sha256(marshal.dumps(value, 2)).digest()  # version 2 records no sharing
+            if value is not root and (type(value) in ATOMS or _is_plain(value)):
+                done[key] = _plain_digest(value)
             else:
                 node = open_nodes[key] = _node(value, substitute)
                 stack.append((value, True))
                 stack += [(child, False) for child in reversed(node.children)]
     return _refine(id(root), open_nodes, done) if open_nodes else done[id(root)]
+
+
+def _plain_digest(value: Any) -> bytes:
+    return hashlib.sha256(marshal.dumps(value, 2)).digest()  # version 2 records no sharing
 
 
 def _combine(node: _Node, digests: dict[int, bytes]) -> bytes:

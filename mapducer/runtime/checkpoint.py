@@ -90,6 +90,7 @@ class Checkpoint:
                 # Named in order of time, so that a later run's note wins.
                 runs = sum(name.endswith(".notes") for name in os.listdir(self._folder))
                 self._log = open(os.path.join(self._folder, f"{runs:06}-{os.urandom(4).hex()}.notes"), "xb")  # noqa: SIM115
+                sync_folder(self._folder)
             self._log.writelines(journal.frame(_HEAD, pickle.dumps((kind, *key))))
             self._notes[kind, key.exact] = self._log.name, self._log.tell()
             self._log.writelines(journal.frame(_BODY, pickle.dumps(note, 5)))
@@ -97,8 +98,10 @@ class Checkpoint:
         except OSError as error:
             self._log = None
             raise MapducerError(f"cannot write the checkpoint in {self._folder}: {error.strerror}") from None
-        for path in (self._log.name, self._folder):
-            (sync_folder if durable else self._syncer.sync)(path)
+        if durable:
+            sync_folder(self._log.name)
+        elif kind == "stage":  # which ends a stage's notes
+            self._syncer.sync(self._log.name, self._folder)
 
     def remember(self, kind: str, key: Key, make: Callable[[], T]) -> T:
         """What `make` gave when a run first asked."""

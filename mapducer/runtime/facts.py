@@ -51,6 +51,11 @@ def _variables() -> list[str]:
     return [name for name in os.environ if not describes_launch(name)]
 
 
+@lru_cache(maxsize=1)
+def _environment(version: object) -> dict[str, str]:
+    return {name: "" if re.search(_SECRET, name) else state_of(VARIABLE, name) or "" for name in _variables()}
+
+
 class Checker:
     """Checks the facts of a run's stages in turn."""
 
@@ -65,7 +70,7 @@ class Checker:
 
         A launcher may give another node other values than the leader has. Those count as changed when the leader's do.
         """
-        now = {name: "" if re.search(_SECRET, name) else state_of(VARIABLE, name) or "" for name in _variables()}
+        now = _environment(tuple(os.environb._data.items()))  # type: ignore[attr-defined]
         self._then = then
         if then is None:
             return now

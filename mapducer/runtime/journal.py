@@ -127,6 +127,7 @@ class Journal:
     def begin(self) -> None:
         """Start an attempt."""
         if self._files is None:
+            os.makedirs(self._folder, exist_ok=True)  # another job with the same stage may have removed it
             stem = os.path.join(self._folder, os.urandom(8).hex())
             self._files = open(f"{stem}.log", "xb"), open(f"{stem}.seals", "xb")  # noqa: SIM115
             self._syncer.sync(self._folder)

@@ -208,12 +208,13 @@ class Resume:
                 self._journaled.pop(identity.key.exact, None)
         self._saved_to.add(sink.name)
 
-    def sign(self, sink: Sink, key: Key | None, report: Report) -> None:
+    def sign(self, sink: Sink, key: Key | None, report_now: Callable[[], Report]) -> None:
         """Just before the commit, so that a run which is killed after it finds the result to be its own."""
         if not self._checkpoint:
             return
         note: dict[str, Any] = {}
         if self._is_single:
+            report = report_now()
             brief = replace(report, per_rank=[], stages=[], phases={}, heaviest_keys=[], tasks_resumed=report.tasks)
             note = {
                 "result": self._result_key,

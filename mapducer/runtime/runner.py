@@ -114,6 +114,7 @@ class Runner:
             plan = plan._replace(node=self._held_for(plan))
         stage = self._stage_of(plan)
         self._compute_inputs(stage)
+        stage.seed = randomness.stage_seed()  # even if it is skipped, so that later stages draw as they did
         key = self._resume.name_of_save(stage, self._key_of)
         self._resume.saving(sink, lambda: self._executor.sources([stage.node]))
         if may_be_done:
@@ -127,7 +128,7 @@ class Runner:
         while sink.next_pass(receipts := self._run(stage).receipts):
             pass
         started = time.monotonic()
-        self._resume.sign(sink, key, self.report())
+        self._resume.sign(sink, key, self.report)
         sink.commit(receipts)
         self.reports[-1].phases["publish"] = time.monotonic() - started
 
@@ -185,7 +186,6 @@ class Runner:
         return holding.key if holding.done else _UNREAD
 
     def _run(self, stage: Stage) -> Result:
-        stage.seed = stage.seed or randomness.stage_seed()
         self._count(stage, result := self._executor.run(stage, self._resume.cuts))
         return result
 

@@ -147,6 +147,21 @@ def test_data_that_a_stage_does_not_read_does_not_cost_it_its_checkpoint():
     assert (script(), notes("ran")) == (2, [])
 
 
+@pytest.mark.slow
+def test_a_seeded_script_draws_the_same_after_a_save_that_is_skipped(kids):
+    script = """
+import os, random, sys, mapducer
+random.seed(1)
+with mapducer.Context(1, checkpoint="kept") as sc:
+    sc.range(2).saveAsTextFile("out", overwrite=True)
+    assert not sys.argv[1:]
+    print(sc.range(2).map(lambda _: random.random()).collect())
+"""
+    whole = kids.script(1, script).succeed().out
+    kids.script(1, script, "stop").fail()
+    assert kids.script(1, script).succeed().out == whole
+
+
 LOOKS = {
     "exists": lambda: os.path.exists("side/b"),
     "is_file": lambda: Path("side/b").is_file(),

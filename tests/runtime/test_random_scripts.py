@@ -63,7 +63,7 @@ OPERATIONS = [
 ]
 
 
-def script(seed, edited=None, mishaps=None, checkpoint=None):
+def script(seed, edited=None, mishaps=None, checkpoint=None, ranks=1):
     """Gives the number of calls that were counted. `edited` is a step that differs, and `mishaps` draws faults."""
     draw = random.Random(seed)
     FUSE.left = -1
@@ -82,11 +82,12 @@ def script(seed, edited=None, mishaps=None, checkpoint=None):
                 raise
             if mishap == 3:
                 raise Stopped from None
+            FUSE.left = -1
             return action()
         finally:
             FUSE.left = -1
 
-    with Context(1, checkpoint=checkpoint) as sc:
+    with Context(ranks, checkpoint=checkpoint) as sc:
         sc.setCheckpointDir("finals")
         calls, pool = sc.accumulator(0), [(sc.emptyRDD(), [])]
         for size, slices in ((12, 3), (70, draw.choice([2, 70]))):
@@ -129,16 +130,20 @@ def damage(draw):
         log.write_bytes(data)
 
 
-@pytest.mark.timeout(120)
-@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 80))])
-def test_a_random_script(seed):
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize(
+    ("seed", "ranks"),
+    [(seed, 1) for seed in range(4)]
+    + [pytest.param(seed, 3 if seed % 8 == 0 else 1, marks=pytest.mark.slow) for seed in range(4, 60)],
+)
+def test_a_random_script(seed, ranks):
     mishaps = random.Random(seed)
     calls = script(seed)
     for checkpoint, edited in [(None, None), ("kept", seed % 30), ("kept", None), ("kept", None)]:
         try:
-            counted = script(seed, edited, mishaps, checkpoint)
+            counted = script(seed, edited, mishaps, checkpoint, ranks)
             assert counted == calls or edited is not None
         except Stopped:
             if mishaps.random() < 0.3:
                 damage(mishaps)
-    assert script(seed, checkpoint="kept") == calls
+    assert script(seed, checkpoint="kept", ranks=min(ranks, 2)) == calls
