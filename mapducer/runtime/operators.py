@@ -61,8 +61,9 @@ def _read(node: Read, attempt: Attempt, partitions: range) -> Stream:
         for at in partitions:
             first, splits = next(run for run in attempt.task.splits[node.id] if 0 <= at - run[0] < len(run[1]))
             split = splits[at - first]
-            attempt.current, attempt.file, attempt.start = at, None, 0
+            attempt.current = at
             if not (attempt.skipped and split.paths and attempt.skipped.issuperset(split.paths)):
+                attempt.file, attempt.start = None, 0
                 yield node.reader.read(split, attempt)
             attempt.bytes_behind += split.size
 

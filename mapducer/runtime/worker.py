@@ -197,6 +197,8 @@ class _StageRun:
                 notice(f"retrying a task: {' '.join([lines[0], *lines[1:][-1:]])}")
                 self._totals.stats["tasks_retried"] += 1
             elif culprit:
+                if len(paths) > task.partitions:
+                    culprit, message = self._failing_alone(task, culprit, failed, tries) or (culprit, message)
                 failed[culprit], retries = message, 0
                 if len(known := self._totals.failed | failed) > settings.max_errors:
                     raise too_many_failures(known, settings.max_errors)
@@ -210,7 +212,20 @@ class _StageRun:
         world.check()
         return task.number, frozenset(counted.failed), receipts
 
-    def _try(self, task: Task, label: str, tries: int, failed: dict[str, str]) -> tuple[Tally, Any]:
+    def _failing_alone(self, task: Task, in_hand: str, failed: dict[str, str], tries: int) -> tuple[str, str] | None:
+        """A step may read ahead, so the file at fault may be one before that in hand. Gives it and its error."""
+        paths = task.paths()
+        for path in reversed(paths[: paths.index(in_hand) + 1] if in_hand in paths else []):
+            others = dict.fromkeys(paths, "")
+            del others[path]
+            try:
+                if path not in failed:
+                    self._try(task, path, tries, others, keep=False)
+            except Exception as error:
+                return path, str(describe(error, self._world.phase, self._world.rank))
+        return None
+
+    def _try(self, task: Task, label: str, tries: int, failed: dict[str, str], keep: bool = True) -> tuple[Tally, Any]:
         world, output, summary = self._world, self._output, list[Any]()
         counted = Tally(failed=dict(failed))
         counted.stats["tasks"] = 1
@@ -235,6 +250,8 @@ class _StageRun:
                 receipts = output.consume(attempt, self._replayed(task.replay, saved, summary), summary)
                 return saved[0].resumed(), receipts
             batches = output.produce(attempt, summary)
+            if not keep:
+                return counted, sum(map(len, batches))
             if self._journal:
                 self._journal.begin()
                 batches = self._journal.recording(rechunk(batches, self._worker.budget.chunk))

@@ -191,3 +191,11 @@ def test_a_file_that_a_task_only_looks_at_counts(look):
     assert not notes("ran")
     write_files({"a": "12", "b": ""}, "side")
     assert script() == look()
+
+
+@pytest.mark.parametrize("allowed", [1, 3])
+def test_a_step_that_reads_ahead_does_not_get_good_files_blamed(allowed):
+    write_files({"a": "1\n", "b": "x\n", "c": "3\n", "d": "4\n"} | ({"e": "y\n"} if allowed > 1 else {}))
+    with Context(1, max_errors=allowed) as sc:
+        assert sc.textFile("in").coalesce(1).mapPartitions(list).map(int).collect() == [1, 3, 4]
+        assert sorted(failure.path for failure in sc.reports[-1].failed) == ["in/b", "in/e"][:allowed]
