@@ -58,8 +58,11 @@ def _stream(node: Node, attempt: Attempt, partitions: range) -> Stream:
 @_stream.register
 def _read(node: Read, attempt: Attempt, partitions: range) -> Stream:
     def streams() -> Iterator[Iterable[Any]]:
+        end = partitions.start
         for at in partitions:
-            first, splits = next(run for run in attempt.task.splits[node.id] if 0 <= at - run[0] < len(run[1]))
+            if at == end:
+                first, splits = next(run for run in attempt.task.splits[node.id] if 0 <= at - run[0] < len(run[1]))
+                end = first + len(splits)
             split = splits[at - first]
             attempt.current = at
             if not (attempt.skipped and split.paths and attempt.skipped.issuperset(split.paths)):

@@ -3,7 +3,8 @@
 import heapq
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 from mapducer.cluster.world import World
@@ -26,7 +27,12 @@ class Task(NamedTuple):
     def paths(self) -> list[str]:
         """The files that it reads."""
         runs = (splits for runs in (self.splits or {}).values() for _, splits in runs)
-        return list(dict.fromkeys(path for splits in runs for split in splits for path in split.paths))
+        return list(dict.fromkeys(chain.from_iterable(map(_paths_of, runs))))
+
+
+def _paths_of(splits: Any) -> Iterable[str]:
+    """A table of files knows its paths without making each split."""
+    return splits.paths() if hasattr(splits, "paths") else (path for split in splits for path in split.paths)
 
 
 def scatter(tasks: Sequence[Task], ranks: int) -> list[list[Task]]:
