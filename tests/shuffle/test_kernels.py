@@ -113,7 +113,7 @@ def test_times_within_a_second_are_spread_evenly(start):
         start + (np.timedelta64(n, "ns") if isinstance(start, np.generic) else dt.timedelta(0, 0, n))
         for n in range(1000)
     ]
-    assert np.bincount(spread(hash_keys(columns.encode(keys)), 4)).min() > 200
+    assert np.bincount(spread(hash_keys(columns.encode(keys)), 4), minlength=4).min() > 200
 
 
 def test_equal_times_of_different_types_meet():
