@@ -18,6 +18,7 @@ from format_speed import formats
 from harness import HERE, OUTPUT, PYTHON, REPORT, ROOT, Timed, launched, peak_memory, row, run, timed
 from partitions import batched_kmeans, partitions
 from scaling import many_ranks, overlap
+from spark_submit import spark_submit
 from supervision import lost_node, profile
 
 MAPDUCER = ["-m", "mapducer"]
@@ -235,6 +236,7 @@ SECTIONS = {
     section.__name__: section
     for section in (
         *(core, options, tenfold, shapes, vectorised, streaming, datasets, flows, jobs),
+        spark_submit,
         *(columnar, batched_kmeans, corpus, formats, partitions, overlap, many_ranks, checkpoints, profile, lost_node),
     )
 }
