@@ -34,7 +34,9 @@ Path("c.gz").write_bytes(packed := gzip.compress(b"zip\n"))
 assert sc.textFile("in/a").glom().collect() == [["aa", "bb", "cc", "dd"], ["ee", "ff"]]
 assert sc.textFile("in/a", 5).glom().collect() == [["aa", "bb"], ["cc"], ["dd"], ["ee"], ["ff"], []]
 assert sc.textFile("in/b,in/b").collect() == ["x\ufffd"] * 2
-assert sc.textFile("in").count() == 7
+Path("in/empty").touch()
+assert (sc.textFile("in").count(), sc.textFile("in", 1).getNumPartitions()) == (7, 2)
+assert sc.textFile("in/empty").map(lambda line: (line, 1)).reduceByKey(add).sortByKey().collect() == []
 assert sc.wholeTextFiles("in/b").collect() == [(f"file:{os.getcwd()}/in/b", "x\ufffd\r\n")]
 assert (sc.binaryFiles("c.gz").values().first(), sc.wholeTextFiles("c.gz").values().first()) == (packed, "zip\n")
 assert repr(spark.read.text("in/a").rdd.first()) == "Row(value='aa')"

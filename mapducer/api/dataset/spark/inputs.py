@@ -29,7 +29,7 @@ def listing_of(paths: Sequence[str]) -> Listing:
 
 
 class LineSplits(Splits):
-    """Each partition gets the lines that it gets in Spark."""
+    """Each partition gets the lines that it gets in Spark, where an empty file has none."""
 
     def __init__(self, files: FileTable, least: int) -> None:
         size = max(1, min(_BLOCK, sum(files.sizes) // least))
@@ -37,6 +37,8 @@ class LineSplits(Splits):
         even = zip(self._owners, self._starts, self.sizes)
         self._owners, self._starts, self.sizes = array("I"), array("q"), array("q")
         for owner, start, length in even:
+            if not length:
+                continue
             if start and (files.sizes[owner] - start + size) / size <= _SLACK:
                 self.sizes[-1] += length
                 continue
