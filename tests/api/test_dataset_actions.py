@@ -87,3 +87,10 @@ def test_each_small_file_is_a_partition(sc):
     for n in range(200):
         Path(f"in/{n:03}.csv").write_text(f"n\n{n}\n")
     assert sc.textFile("in").mapPartitions(csv.DictReader).collect() == [{"n": str(n)} for n in range(200)]
+
+
+def test_an_iterator_gives_nothing_of_a_failed_file():
+    Path("a").write_text("1\n" * 50 + "x\n")
+    Path("b").write_text("2\n")
+    with Context(1, max_errors=1) as sc:
+        assert list(sc.textFile(["a", "b"], 8).map(int).toLocalIterator()) == [2]

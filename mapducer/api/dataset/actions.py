@@ -28,6 +28,8 @@ class Actions(Saving[T]):
     def toLocalIterator(self, prefetchPartitions: bool = False) -> Iterator[T]:
         """All the records, fetched a partition at a time. `prefetchPartitions` has no effect."""
         sealed = self._of(self._sealed())
+        if self.context._runner.settings.max_errors:
+            sealed.cache()  # a later split of a file may fail
         return chain.from_iterable(
             sealed._fetch("toLocalIterator", range(at, at + 1)) for at in range(self._partitions)
         )

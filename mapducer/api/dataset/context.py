@@ -116,7 +116,7 @@ class Context(Reading):
             self._runner.close(succeeded=not self._has_failed)
         _ended_well += not self._has_failed
         settings, report = self._runner.settings, self._runner.report()
-        if settings.progress and not self._has_failed and (settings.profile or settings.sample or report.failed):
+        if settings.progress and (report.failed or (not self._has_failed and (settings.profile or settings.sample))):
             notice(report.summary())
         self._runner.save_report(report)
 

@@ -23,6 +23,7 @@ from mapducer.plan.steps import Step
 from mapducer.runtime.settings import PathLike
 
 _SMALL_INPUT = MIB  # up to here, a Python call for each key costs nothing that anyone would notice
+_FEW_PARTITIONS = 200  # a loop of joins doubles their number, and only the engine's hash lets them share buckets
 
 
 def portable_hash(key: object) -> int:
@@ -75,7 +76,8 @@ class SparkRDD(RDD[T]):
     def _shuffles(
         self, name: str, parents: list[Node], partitioner: Partitioner, combiner: Any = None, keep_order: bool = False
     ) -> list[Shuffle]:
-        if not partitioner.function and sum(parent.size for parent in parents) <= _SMALL_INPUT:
+        is_small = partitioner.partitions <= _FEW_PARTITIONS and sum(node.size for node in parents) <= _SMALL_INPUT
+        if is_small and not partitioner.function:
             partitioner = _like_spark(partitioner.partitions)
         return super()._shuffles(name, parents, partitioner, combiner, keep_order)
 
