@@ -98,6 +98,15 @@ def test_a_function_may_yield_and_reuse_its_buffer(sc):
     assert [row["n"] for row in sc.range(1, numSlices=1).mapBatches(pieces).collect()] == [0, 0, 1, 1, 2, 2]
 
 
+def test_distinct_takes_dicts(sc):
+    rows = [{"a": 1, "b": {"c": [1, 2]}}, {"a": 1, "b": None}, {"a": 2, "b": {"c": []}}]
+    typed = sc.range(1, numSlices=1).mapBatches(lambda _: pa.Table.from_pylist(rows * 2))
+    others = [{"b": {"c": [1, 2]}, "a": 1.0}, {"a": 1}, {"z": 1}, (1,), None, {}, {"a": 2, "b": {"c": ()}}]
+    for slices in (1, 7):
+        found = (typed + sc.parallelize(others * 2, slices)).distinct(3).collect()
+        assert sorted(map(repr, found)) == sorted(map(repr, rows + others[1:]))
+
+
 def test_frames(sc):
     pd, pl = pytest.importorskip("pandas"), pytest.importorskip("polars")
     rows = sc.parallelize([{"k": "a", "n": 1}, {"k": None, "n": 2}, {"k": "a", "n": 3}], 1)

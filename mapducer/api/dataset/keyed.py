@@ -112,8 +112,9 @@ class Keyed(Narrow[T]):
         return self._folded(zeroValue, func, func, numPartitions, partitionFunc)
 
     def distinct(self, numPartitions: Count = None) -> Self:
-        """Each record once, in `numPartitions` partitions. The records must be usable as keys."""
-        return self._as_keys()._aggregated("distinct", First, numPartitions, None)._side("keys")
+        """Each record once, in `numPartitions` partitions. The records must be dicts, or usable as keys."""
+        keyed, unkeyed = reductions.distinct_steps()
+        return self._with(keyed)._aggregated("distinct", First, numPartitions, None)._with(unkeyed)
 
     def _as_keys(self) -> Self:
         return self._with(Step("as keys", lambda batches, _: map(Pairs, batches), Form.COLUMNS, Form.PAIRS, True))
