@@ -174,7 +174,7 @@ def cut(stage: Stage, partitions: Ranges, holdings: Holdings, ranks: int) -> Ite
 
 def _needs(node: Node, partition: int, holdings: Holdings) -> tuple[int, dict[Unit, int]]:
     """A partition's bytes of input files, and its stored units."""
-    size, units = 0, {}
+    size, units = 0, dict[Unit, int]()
     for leaf, some in leaves(node, range(partition, partition + 1)):
         if isinstance(leaf, Read):
             size += sum(leaf.sizes[some.start : some.stop])
