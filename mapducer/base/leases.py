@@ -14,8 +14,6 @@ import time
 import zlib
 from contextlib import suppress
 
-import psutil
-
 from mapducer.base import supervision
 
 _TOUCH_SECONDS = 60
@@ -80,6 +78,8 @@ def sweep(parent: str, prefix: str) -> None:
 
 
 def _running(pid: int) -> bool:
+    import psutil  # it is slow to load, and most runs find no other lease
+
     try:
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:

@@ -8,8 +8,6 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
-import psutil
-
 from mapducer.base import environment
 
 _CGROUPS = Path("/sys/fs/cgroup")
@@ -70,7 +68,7 @@ def pool_limiter(share: dict[str, str]) -> Callable[[], AbstractContextManager[o
 
 def node_memory() -> tuple[int, str]:
     """The tightest limit on the memory that this node's ranks share, and its origin."""
-    limits = [(psutil.virtual_memory().total, "RAM")]
+    limits = [(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), "RAM")]
     for name in ("memory.max", "memory.limit_in_bytes"):
         limits += [(int(limit), "cgroup") for (limit,) in _cgroup_values("memory", name) if limit.isdigit()]
     if granted := environment.scheduler_memory():
@@ -80,6 +78,8 @@ def node_memory() -> tuple[int, str]:
 
 def mount_of(path: str) -> tuple[str, str]:
     """The mount point that holds a path, and its filesystem type."""
+    import psutil  # it is slow to load, and most ranks never ask
+
     types = {mount.mountpoint: mount.fstype for mount in psutil.disk_partitions(all=True)}
     real = Path(os.path.realpath(path))
     point = next((str(folder) for folder in (real, *real.parents) if str(folder) in types), "/")
