@@ -1,5 +1,6 @@
 """The Readers of files: a format's records, whole files, and the pairs of a mapfunc."""
 
+import io
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -10,8 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 from mapducer.base.errors import UsageError, brief
 from mapducer.base.units import KIB
+from mapducer.io.filesystems import is_url
 from mapducer.io.formats.base import Format
-from mapducer.io.opening import SplitReader
+from mapducer.io.formats.text import Text, lines_in
+from mapducer.io.opening import SplitReader, plain_text
 from mapducer.io.source import Decoding, Source
 from mapducer.io.splits import FileSplit, Piece
 from mapducer.plan.interfaces import Code, Form, Reader, Task
@@ -44,14 +47,31 @@ def sources(
         yield opened, lambda: task.space.tick(reader.position)
 
 
+def _small_text(split: FileSplit, task: Task, decoding: Decoding) -> io.BufferedReader | None:
+    """A handle, if the split is one small file of plain text. `sources` would cost more than reading it."""
+    file, start, end, _ = split.pieces[0]
+    if not (end - start == file.size < _SMALL_FILE and len(split.pieces) == 1 and decoding.is_utf8):
+        return None
+    if file.path in task.skipped or is_url(file.path):
+        return None
+    task.reading(file.path, 0)
+    observed.note_input(file.absolute)
+    task.space.tick()
+    return plain_text(file)
+
+
 class RecordReader(Reader):
     """A format's records, for a dataset."""
 
     def __init__(self, format: Format, decoding: Decoding) -> None:
         self.format, self.decoding = format, format.decoding(decoding)
         self.form = Form.COLUMNS if format.reads_batches else Form.RECORDS
+        self._is_lines = type(format) is Text and not format.binary
 
     def read(self, split: FileSplit, task: Task) -> Iterable[Any]:
+        if self._is_lines and (handle := _small_text(split, task, self.decoding)):
+            with handle:
+                return lines_in(handle.peek().decode())
         chunks = self._chunks(split, task)
         return map(_as_column, chunks) if self.form is Form.COLUMNS else chain.from_iterable(map(_as_list, chunks))
 
@@ -84,8 +104,16 @@ class MapperReader(Reader):
         self.decoding = format.decoding(decoding) if format else decoding
 
     def read(self, split: FileSplit, task: Task) -> Iterator[Any]:
-        """Pairs and Batches. They pass through this generator, so that a fault of the file is explained."""
+        """Pairs and Batches."""
         mapfunc = task.open(self.mapfunc)
+        if self.format or not (handle := _small_text(split, task, self.decoding)):
+            return self._with_care(mapfunc, split, task)
+        given = io.TextIOWrapper(handle, "utf-8", self.decoding.errors) if self.decoding.encoding else handle
+        pairs = _drain().pairs_from(mapfunc(split.pieces[0].file.path, given))
+        return chain(pairs, iter(handle.close, None))  # which closes it after the last pair
+
+    def _with_care(self, mapfunc: Callable[[str, Any], Any], split: FileSplit, task: Task) -> Iterator[Any]:
+        """The pairs pass through this generator, so that a fault of the file is explained."""
         with sources(split, task, self.decoding, bool(self.format or self.decoding.encoding)) as (opened, tick):
             pairs = chain.from_iterable(chain.from_iterable(self._map(mapfunc, one) for one in opened))
             # Small files share the runner's batches. A big one's are made here, which saves a step for each pair.

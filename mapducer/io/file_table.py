@@ -59,12 +59,15 @@ class FileTable(Sequence[InputFile]):
     def _entry(self, at: int) -> Entry:
         number, paths = self._open_page
         if number != at // _PAGE:
-            paths = zlib.decompress(self._pages[at // _PAGE]).decode(errors="surrogatepass").split("\0")
+            paths = _unpacked(self._pages[at // _PAGE])
             self._open_page = at // _PAGE, paths
         return paths[at % _PAGE], self.sizes[at], self._modified[at], self.versions[at]
 
+    def paths(self) -> Iterator[str]:
+        return chain.from_iterable(map(_unpacked, self._pages))
+
     def entries(self) -> Iterator[Entry]:
-        return map(self._entry, range(len(self)))
+        return zip(self.paths(), self.sizes, self._modified, self.versions)
 
     @overload
     def __getitem__(self, at: int) -> InputFile: ...
@@ -73,6 +76,13 @@ class FileTable(Sequence[InputFile]):
     def __getitem__(self, at: int | slice) -> "InputFile | FileTable":
         if isinstance(at, slice):
             return FileTable(self.cwd, map(self._entry, range(len(self))[at]))
-        path, size, modified, version = self._entry(range(len(self.sizes))[at])
+        return self.file(range(len(self))[at])
+
+    def file(self, at: int) -> InputFile:
+        path, size, modified, version = self._entry(at)
         absolute = path if path[0] == "/" or is_url(path) else f"{self.cwd.rstrip('/')}/{path}"
-        return InputFile(path, absolute, size, modified, version)
+        return tuple.__new__(InputFile, (path, absolute, size, modified, version))
+
+
+def _unpacked(page: bytes) -> list[str]:
+    return zlib.decompress(page).decode(errors="surrogatepass").split("\0")

@@ -1,5 +1,6 @@
 """From a piece of a file to the Sources that it holds: unpacked, and one for each member of an archive."""
 
+import io
 import traceback
 from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -8,13 +9,30 @@ from typing import Any
 
 from mapducer.base.errors import UsageError, blame
 from mapducer.io import archives, compression, versions
+from mapducer.io.file_table import InputFile
 from mapducer.io.patterns import is_skipped
 from mapducer.io.source import Decoding, Source
 from mapducer.io.splits import FileSplit, Piece
 
 _HEAD = 512
 _DEEPEST = 8
+_SUSPECT = (b"BZh", b"PAR1", b"PK", b"P*M", b"\x04")  # the marks that are also text
 _PACKED_BY_DESIGN = (".tgz", ".tbz2", ".txz", ".bam", ".bcf")  # the libraries for these take the packed bytes
+
+
+def plain_text(file: InputFile) -> io.BufferedReader | None:
+    """A short cut for a small local file: a handle, if all of it is UTF-8 text that needs no further care."""
+    if compression.by_name(file.path) or not (handle := versions.buffered_whole(file)):
+        return None
+    data = handle.peek()
+    # Compressed files, archives, UTF-16 and the binary formats all have a NUL or a byte that is not UTF-8.
+    try:
+        if 0 not in data and (data.isascii() or data.decode()[0] != "\ufeff") and not data.startswith(_SUSPECT):
+            return handle
+    except UnicodeError:
+        pass
+    handle.close()
+    return None
 
 
 class SplitReader:

@@ -1,8 +1,9 @@
 """Cutting input files into splits."""
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
+from itertools import compress
 from typing import NamedTuple, overload
 
 from mapducer.base.units import KIB, MIB
@@ -17,6 +18,7 @@ _SMALLEST_SPLIT = 2 * MIB
 _SMALLEST_SAMPLED = 64 * KIB
 _SAMPLED_SPLITS = 16
 _ARCHIVES = (".tar", ".tgz", ".zip")
+_new = tuple.__new__  # makes a NamedTuple in half the time, which counts when each file is tiny
 
 
 class Piece(NamedTuple):
@@ -40,7 +42,10 @@ class FileSplit(NamedTuple):
 
     @property
     def size(self) -> int:
-        return sum([piece.end - piece.start for piece in self.pieces])
+        total = 0
+        for _, start, end, _ in self.pieces:
+            total += end - start
+        return total
 
     @property
     def identity(self) -> object:
@@ -65,9 +70,13 @@ class Splits(Sequence[FileSplit]):
         self._files, self._origin = files, versions.Origin.now()
         self._samples: dict[int, int | None] = {}
         self._owners, self._starts, self.sizes = array("I"), array("q"), array("q")
+        if not size or max(files.sizes, default=0) <= slack * size:  # no file is cut
+            self._owners.extend(range(len(files)))
+            self._starts, self.sizes = array("q", [0]) * len(files), files.sizes[:]
+            return
         for at, length in enumerate(files.sizes):
             step = length or 1
-            if size and length > slack * size and not _is_packed(files[at].path):
+            if length > slack * size and not _is_packed(files[at].path):
                 step, self._samples[at] = size, versions.sample(files[at])
             for start in range(0, length or 1, step):
                 self._owners.append(at)
@@ -103,11 +112,16 @@ class Splits(Sequence[FileSplit]):
 
     def unpacked_size(self) -> int:
         """A guess at the bytes that reading the files gives."""
-        return sum(size * (4 if compression.by_name(path) else 1) for path, size, *_ in self._files.entries())
+        is_packed = map(compression.by_name, self.paths())
+        return sum(self.sizes) + 3 * sum(compress(self._files.sizes, is_packed))
+
+    def paths(self) -> Iterator[str]:
+        """The files' paths, without making each split."""
+        return self._files.paths()
 
     def _piece(self, at: int) -> Piece:
         owner, start = self._owners[at], self._starts[at]
-        return Piece(self._files[owner], start, start + self.sizes[at], self._samples.get(owner))
+        return _new(Piece, (self._files.file(owner), start, start + self.sizes[at], self._samples.get(owner)))
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -118,7 +132,7 @@ class Splits(Sequence[FileSplit]):
     def __getitem__(self, at: slice) -> "Splits": ...
     def __getitem__(self, at: int | slice) -> "FileSplit | Splits":
         if not isinstance(at, slice):
-            return FileSplit((self._piece(at),), self._origin)
+            return _new(FileSplit, ((self._piece(at),), self._origin))
         owners = self._owners[at]
         first = min(owners, default=0)
         some = copy(self)

@@ -72,6 +72,19 @@ def opened(file: InputFile, origin: Origin, listed_sample: int | None = None) ->
             raise _changed()
 
 
+def buffered_whole(file: InputFile) -> io.BufferedReader | None:
+    """A small local file, all in the handle's buffer so that it cannot change on the way. None if it is in doubt."""
+    raw = _open_local(file)
+    handle = io.BufferedReader(raw, file.size + 1)
+    try:
+        if len(handle.peek()) == file.size and os.fstat(raw.fileno()).st_mtime_ns == file.modified:
+            return handle
+    except OSError:
+        pass
+    handle.close()
+    return None
+
+
 def _is_listed_version(status: os.stat_result, file: InputFile, origin: Origin) -> bool:
     if status.st_size != file.size:
         return status.st_size > file.size and status.st_ino == file.version

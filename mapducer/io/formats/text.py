@@ -26,12 +26,7 @@ class Text(Format):
             yield from (block.splitlines() for block in source.blocks(raw=True))
             return
         for block in source.blocks():
-            text = source.decode(block)
-            if "\r" in text:
-                text = text.replace("\r\n", "\n").replace("\r", "\n")
-            lines = text.split("\n")
-            if not lines[-1]:
-                lines.pop()
+            lines = lines_in(source.decode(block))
             source.line += len(lines)
             yield lines
 
@@ -43,6 +38,15 @@ class Text(Format):
                 file.write(_joined(chunk))
             except TypeError:  # not every record is a str
                 file.writelines(map(_joined, texts(chunk)))
+
+
+def lines_in(text: str) -> list[str]:
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    lines = text.split("\n")
+    if not lines[-1]:
+        lines.pop()
+    return lines
 
 
 def _joined(lines: list[str]) -> bytes:
