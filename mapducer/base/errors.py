@@ -92,6 +92,12 @@ def notice(message: object) -> None:
         sys.stderr.flush()
 
 
+def write_whole_lines() -> None:
+    """Unbuffered, `print` writes a line in pieces, and those of ranks that share stdout would be spliced."""
+    if getattr(sys.stdout, "write_through", False):
+        sys.stdout.reconfigure(line_buffering=True, write_through=False)  # type: ignore[union-attr]
+
+
 def flush_output() -> None:
     """Flush stdout and stderr, either of which the user's code may have closed or taken away."""
     for stream in (sys.stdout, sys.stderr):

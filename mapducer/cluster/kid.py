@@ -12,7 +12,7 @@ import time
 from functools import partial
 from typing import NoReturn
 
-from mapducer.base.errors import MapducerError, flush_output
+from mapducer.base.errors import MapducerError, flush_output, write_whole_lines
 from mapducer.base.pickling import pickled
 from mapducer.cluster import leftovers, signals
 from mapducer.cluster.local_world import LocalWorld, read_frame, send
@@ -25,6 +25,7 @@ _ORPHAN_SECONDS = 2
 def main() -> None:
     supervisor = socket.socket(fileno=int(sys.argv[1]))
     _keep_private(supervisor)
+    write_whole_lines()
     with signals.caught():
         rank, size, sys.argv = pickle.loads(read_frame(supervisor))
         peers = {peer: _accept(supervisor) for peer in range(size) if peer != rank}

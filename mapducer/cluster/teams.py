@@ -13,7 +13,15 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from mapducer.base import environment, machine
-from mapducer.base.errors import JobInterrupted, MapducerError, UsageError, describe, flush_output, notice
+from mapducer.base.errors import (
+    JobInterrupted,
+    MapducerError,
+    UsageError,
+    describe,
+    flush_output,
+    notice,
+    write_whole_lines,
+)
 from mapducer.cluster import exits, signals
 from mapducer.cluster.kids import Kids
 from mapducer.cluster.local_world import LocalWorld
@@ -117,6 +125,8 @@ class MpiTeam(Team):
         neighbours, affinities = world.ranks_on_node(), world.allgather(machine.affinity())
         self._threads = machine.thread_share(len(neighbours), [affinities[rank] for rank in neighbours])
         self._limit_pools = machine.pool_limiter(self._threads)
+        if world.size > 1:
+            write_whole_lines()
         if "logging" in sys.modules:
             from mapducer.cluster import log_settings
 
