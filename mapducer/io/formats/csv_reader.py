@@ -8,6 +8,7 @@ import codecs
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import repeat
 from typing import Any
 
@@ -87,7 +88,7 @@ class CsvReader:
         return True
 
     def _well_formed(self, block: bytes) -> int:
-        """How many of the bytes are whole rows in which every quote opens a field, closes one or is doubled."""
+        """How many of the bytes are whole rows whose quotes Arrow and Python read alike."""
         sep, quote, escape, _ = self._dialect
         has_bom = codecs.BOM_UTF8[0] in block and codecs.BOM_UTF8 in block  # one byte is far quicker to look for
         if has_bom or (escape and escape.encode() in block) or len(block) > 64 * MIB:
@@ -102,7 +103,9 @@ class CsvReader:
         borders = np.zeros(256, bool)
         borders[[ord(sep), ord(quote), _LF, _CR]] = True
         outside = np.concatenate([quotes[::2] - 1, quotes[1::2] + 1])
-        return end if borders[data.take(outside, mode="clip")].all() else 0
+        if end and borders[data.take(outside, mode="clip")].all():
+            return end
+        return len(block) if _with_stray_quotes(sep, quote).fullmatch(block) else 0
 
     def _with_arrow(self, block: bytes, rows: Rows) -> list[pa.RecordBatch] | None:
         sep, quote, _, multiline = self._dialect
@@ -169,6 +172,14 @@ class CsvReader:
             for record, value in zip(records, values):
                 record[name] = value
         return records
+
+
+@cache
+def _with_stray_quotes(sep: str, quote: str) -> re.Pattern[bytes]:
+    """Well-formed rows, but for quotes inside fields that are not quoted, as in `12" pipe`. Those are plain text."""
+    inside, quote = rf"[^{re.escape(sep)}\r\n]", re.escape(quote)
+    quoted = rf"(?<!{inside}){quote}(?:[^{quote}]*+{quote}{quote})*+[^{quote}]*+{quote}(?!{inside})"
+    return re.compile(rf"(?:[^{quote}]*+(?:{quoted}|(?<={inside}){quote}))*+[^{quote}]*+".encode())
 
 
 def _at(row: list[str], at: int) -> str:

@@ -24,7 +24,7 @@ class Rows:
         self.doubts_quotes = dialect.multiline is None and dialect.sep not in ",;"
         self.taken = 0  # bytes
         self.row_line = 0  # the lines before the last row
-        self._blocks = source.blocks(MIB // 2)
+        self._blocks = source.blocks(MIB)
         self._block, self._at = b"", 0
         self._record: list[str] = []  # the lines of the last row
         self._joined_header: str | None = None

@@ -1,7 +1,8 @@
 """Writing CSV: with Arrow's writer where it can do the job, and otherwise with its string kernels."""
 
 from collections.abc import Iterable
-from functools import reduce
+from functools import cache, reduce
+from itertools import chain, pairwise
 from typing import IO, Any
 
 import numpy as np
@@ -57,6 +58,12 @@ def _write(file: IO[bytes], batch: pa.RecordBatch, dialect: Dialect) -> None:
         pyarrow.csv.write_csv(pa.record_batch([field.values for field in fields], batch.schema.names), file, options)
         return
     quote = dialect.quote or ""
+    if not any(column.null_count for column in columns):  # one pass then adds quotes, separators and line ends
+        marks = [quote * field.needs_quotes for field in fields]
+        between = [*(f"{last}{dialect.sep}{following}" for last, following in pairwise(marks)), f"{marks[-1]}\n"]
+        pieces = chain.from_iterable(zip((field.escaped(dialect) for field in fields), between))
+        file.write(_bytes_of(_join(*filter(None, marks[:1]), *pieces, "")))
+        return
     texts = [field.text(dialect) for field in fields]
     if has_empty_rows:  # they would pass for blank lines
         empty = reduce(pc.and_, [text.is_null() for text in texts])
@@ -80,12 +87,16 @@ class _Field:
                 raise UsageError(f"{brief(value)} in the column {name!r} holds {mark!r}, which the Csv options forbid")
         self.needs_quotes = bool(self._marks) or (is_string and _starts_blank(text, content))
 
-    def text(self, dialect: Dialect, always_quoted: bool = False) -> pa.Array:
+    def escaped(self, dialect: Dialect) -> pa.Array:
         _, quote, escape, _ = dialect
         text = _text(self.values)
         for mark in self._marks:
             if mark in (escape, quote):
                 text = pc.replace_substring(text, mark, f"{escape or quote}{mark}")
+        return text
+
+    def text(self, dialect: Dialect, always_quoted: bool = False) -> pa.Array:
+        text, quote = self.escaped(dialect), dialect.quote
         return _join(quote, text, quote, "") if quote and (self.needs_quotes or always_quoted) else text
 
 
@@ -121,6 +132,7 @@ def _join(*texts: Any, **options: str) -> pa.Array:
     return pc.binary_join_element_wise(*(_scalar(text) if isinstance(text, str) else text for text in texts), **options)
 
 
+@cache
 def _scalar(text: str) -> pa.Scalar:
     """`pa.scalar` would import pandas, if that is installed."""
     return buffers.of_strings([text])[0]

@@ -45,11 +45,14 @@ class JsonLines(Format):
     def read(self, source: Source) -> Iterator[Any]:
         from msgspec.json import Decoder
 
-        decode, types = Decoder().decode, self.types()
+        decoder, types = Decoder(), self.types()
+        decode = decoder.decode
         for block in source.blocks(128 * KIB):
             first_line = source.line
             try:
-                records = list(map(decode, io.BytesIO(block)))
+                count = len(block) > 16 * KIB and _object_lines(block)
+                if not count or len(records := decoder.decode_lines(block)) != count:
+                    records = list(map(decode, io.BytesIO(block)))
                 source.line += len(records)
             except _refusals():
                 records = list(_one_by_one(block, decode, source))
@@ -125,6 +128,15 @@ def _whole_text() -> Any:
     from mapducer.io.whole_text import WholeText
 
     return WholeText()
+
+
+def _object_lines(block: bytes) -> int:
+    """The number of lines, if one object ends and another starts at each break. So no value spans two. If not, 0."""
+    import numpy as np
+
+    data = np.frombuffer(block, np.uint8)
+    breaks = np.flatnonzero(data[:-1] == ord("\n"))
+    return len(breaks) + 1 if (data[breaks - 1] == ord("}")).all() and (data[breaks + 1] == ord("{")).all() else 0
 
 
 def _one_by_one(block: bytes, decode: Callable[[bytes], Any], source: Source) -> Iterator[Any]:

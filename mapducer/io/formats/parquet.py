@@ -87,10 +87,10 @@ class Parquet(Format):
         wanted = [name for name in names if name in stored]
         most = 0
         for group, rows in _row_groups(file, wanted, source):
-            if rows > _PROBE_ROWS and not most:  # values that repeat take far more room here than in the file
-                probe = next(file.iter_batches(_PROBE_ROWS, [group], wanted, use_threads=False))
-                most = max(1, len(probe) * MIB // max(1, probe.nbytes))
-            for batch in file.iter_batches(min(rows, most or rows), [group], wanted, use_threads=False):
+            for batch in file.iter_batches(min(rows, most or _PROBE_ROWS), [group], wanted, use_threads=False):
+                if not most and rows > _PROBE_ROWS:  # values that repeat take far more room here than in the file
+                    most = max(1, len(batch) * MIB // max(1, batch.nbytes))
+                    file.reader.set_batch_size(min(rows, most))
                 if folders or types or batch.schema.names != names:
                     columns = {
                         name: _repeated(folders[name], len(batch)) if name in folders else batch[name] for name in names
