@@ -324,7 +324,7 @@ def test_urls_as_input_and_output(s3):
 @pytest.mark.parametrize(
     "options",
     [
-        {"mapper": "yes \"0\t$(head -c 200000 /dev/zero | tr '\\0' x)\" | head -2000", "reducer": "cat"},
+        {"mapper": r"for n in {1..2000}; do printf '0\t%200000d\n' $((n * 7919 % 2000)); done", "reducer": "cat"},
         {"mapper": "head -c 400002000 /dev/zero", "checkpoint": "kept"},
         {"mapper": "true", "reducer": "head -c 400002000 /dev/zero", "checkpoint": "kept"},
         {"mapper": "true", "reducer": "head -c 400002000 /dev/zero", "output": None},

@@ -59,10 +59,13 @@ class Job:
     def _read_site(self, scratch: str | None) -> Site:
         options, properties = self._options, self._properties
         shipped: dict[str, Shipped] = {}
+        urls: dict[str, list[str]] = {}
         for kind, lists in (("files", options.files), ("archives", options.archives)):
             for text in ",".join([*lists, properties.text(f"mapreduce.job.cache.{kind}")]).split(","):
                 if text.strip():
                     file = Shipped.parse(text, unpack=kind == "archives")
+                    link = f"#{file.name}" * ("#" in text)
+                    urls.setdefault(f"mapreduce.job.cache.{kind}", []).append(url_of(file.path) + link)
                     if shipped.setdefault(file.name, file).path != file.path:
                         raise UsageError(f"two shipped files are named {file.name!r}; rename one with PATH#NAME")
         ours = {
@@ -70,6 +73,7 @@ class Job:
             "mapreduce.job.id": f"job_{JOB_ID}",
             "mapreduce.input.fileinputformat.inputdir": ",".join(map(url_of, ",".join(options.input).split(","))),
             "mapreduce.output.fileoutputformat.outputdir": url_of(options.output),
+            **{name: ",".join(some) for name, some in urls.items()},
         }
         variables = as_variables(properties.values | ours) | dict(assignment("-cmdenv", one) for one in options.cmdenv)
         checks_status = properties.flag("stream.non.zero.exit.is.failure", True)

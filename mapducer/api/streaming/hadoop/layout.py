@@ -20,13 +20,16 @@ class KeySpec(NamedTuple):
 
 
 def key_specs(name: str, options: str) -> tuple[KeySpec, ...]:
-    """`-n` and `-r` apply to each `-k` that has no letter of its own or, if there is none, to the whole key."""
+    """`-n` and `-r` apply to each `-k` that has no letter of its own or, if there is none, to the whole key.
+
+    Hadoop passes over any other word.
+    """
     words = re.sub(r"-k\s+", "-k", options).split()
     shared = "".join(word for word in words if word in ("-n", "-r", "-nr"))
     specs = []
-    for word in [word for word in words if word not in ("-n", "-r", "-nr")] or ["-k1"] * bool(words):
+    for word in [word for word in words if word.startswith("-k")] or ["-k1"] * bool(words):
         if not (found := _KEY_SPEC.fullmatch(word)):
-            raise UsageError(f"{name} takes -n, -r, -nr and keys such as -k2,2nr, not {word!r}")
+            raise UsageError(f"{name} takes keys such as -k2,2nr, not {word!r}")
         letters = found[3] + (found[6] or "") or shared
         places = int(found[1]), int(found[2] or 1), int(found[4] or 0), int(found[5] or 0)
         specs.append(KeySpec(*places, "n" in letters, "r" in letters))
