@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import sys
+from collections import Counter
 from decimal import Decimal
 from functools import cmp_to_key
 from pathlib import Path
@@ -19,6 +20,7 @@ from sequential import add, expected, leftovers, notes, words, write_files, writ
 from mapducer.api.streaming.hadoop.codec import KeyedLines
 from mapducer.api.streaming.hadoop.layout import KeyEnd, Layout, key_specs
 from mapducer.cli.main import main
+from mapducer.storage.pairs import Pairs
 
 LIB = "org.apache.hadoop.mapred.lib"
 BY_FIELDS = f"-partitioner {LIB}.KeyFieldBasedPartitioner"
@@ -177,14 +179,14 @@ def signed(text):
     return memoryview(text).cast("b")
 
 
-KEYS = st.lists(st.text("0019-..,,,a\0\x01é😀", max_size=9).map(str.encode), min_size=1, max_size=30)
+KEYS = st.lists(st.text("0019-..,,,a\0\x01é😀", max_size=9).map(str.encode), min_size=1, max_size=30, unique=True)
 SPECS = st.lists(st.from_regex(r"-k[1-3](\.[12])?(,[1-3](\.[02])?)?n?r?|-n|-r", fullmatch=True), max_size=3).map(
     " ".join
 )
 
 
-@given(KEYS, SPECS)
-def test_the_comparator_matches_a_plain_one(keys, options):
+@given(KEYS, SPECS, st.sampled_from([1, 1, 200]))
+def test_the_comparator_matches_a_plain_one(keys, options, copies):
     specs = key_specs("options", options)
 
     def compare(left, right):
@@ -198,11 +200,12 @@ def test_the_comparator_matches_a_plain_one(keys, options):
         return (left > right) - (left < right)
 
     codec = KeyedLines(1, Layout(KeyEnd(), KeyEnd(), b",", None, specs, b"\t"))
-    keys = [*keys, b"1" * 13, b"-" + b"9" * 30]
-    records = codec.parse(b"".join(key + b"\t1,2\n" for key in keys))
-    in_order = sorted(range(len(keys)), key=records.keys.to_pylist().__getitem__)
-    text = bytes(codec.text(records.take(in_order)))
-    assert text == b"".join(key + b"\t1,2\n" for key in sorted(keys, key=cmp_to_key(compare)))
+    runs = [keys * copies, [b"1" * 13, b"-" + b"9" * 30], [b"7", b"10", b"1,5", b"1,50"], keys[:1]]
+    records = Pairs.concat(codec.parse(b"".join(key + b"\t1,2\n" for key in run)) for run in runs)
+    in_order = sorted(range(len(records)), key=records.keys.to_pylist().__getitem__)
+    times = Counter(key for run in runs for key in run)
+    wanted = b"".join((key + b"\t1,2\n") * times[key] for key in sorted(times, key=cmp_to_key(compare)))
+    assert b"".join(codec.text(records.take(in_order))) == wanted
 
 
 @given(KEYS, st.none() | SPECS, st.sampled_from([2, 7, 1000]))

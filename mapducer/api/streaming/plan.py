@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 from typing import TYPE_CHECKING, Any, Protocol
 
 from mapducer.base import tally
@@ -31,7 +31,7 @@ class Program(Protocol):
     """A mapper, a combiner or a reducer."""
 
     def run(self, stdin: Iterable[Any], task: Task, split: FileSplit | None = None) -> Iterator[bytes]:
-        """What it prints, in pieces. `stdin` is runs of whole lines, and a mapper's come from `split`."""
+        """What it prints, in pieces. A mapper's `stdin` comes from `split`."""
 
 
 class Codec(Protocol):
@@ -44,8 +44,8 @@ class Codec(Protocol):
     def parse(self, text: bytes, combined: bool = False) -> "Pairs":
         """Whole lines from a mapper or, if `combined`, from a combiner."""
 
-    def text(self, records: "Pairs") -> Any:
-        """The lines for a combiner or a reducer, as a buffer."""
+    def text(self, records: "Pairs") -> Iterable[Any]:
+        """The lines for a combiner or a reducer, in buffers of whole lines."""
 
 
 class Mapper(Reader):
@@ -93,18 +93,18 @@ class Mapper(Reader):
         from mapducer.shuffle import ordering
 
         budget = task.space.budget
-        for text in whole_lines(printed, budget.window if self._combiner else budget.chunk // 2):
+        for text in whole_lines(printed, budget.window if self._combiner else budget.chunk):
             parsed = codec.parse(text)
-            tally.current().stats["records_in"] += len(parsed)
+            tally.current().stats["records_in"] += _count_lines(text)
             if self._combiner:
-                combined = self._combiner.run([codec.text(parsed.take(ordering.order(parsed.keys)))], task)
+                combined = self._combiner.run(codec.text(parsed.take(ordering.order(parsed.keys))), task)
                 yield from (codec.parse(text, combined=True) for text in whole_lines(combined, budget.chunk))
             else:
                 yield parsed
 
 
 class _Input:
-    """A split as runs of whole lines."""
+    """A split's lines. If they are cleaned, each run of them ends at a newline."""
 
     def __init__(self, split: FileSplit, task: Task, clean: Callable[[bytes], bytes] | None) -> None:
         self.split, self.has_failed = split, False
@@ -114,14 +114,27 @@ class _Input:
         try:
             with sources(self.split, task, Decoding(None)) as (opened, tick):
                 for source in opened:
-                    for at, text in enumerate(whole_lines(iter(partial(source.binary().read, _READ_SIZE), b""), 0)):
-                        if clean:
-                            text = clean(text.removeprefix(codecs.BOM_UTF8) if not at and source.owns(0) else text)
+                    pieces = iter(partial(source.binary().read, _READ_SIZE), b"")
+                    for text in _cleaned(pieces, clean, source.owns(0)) if clean else _ended(pieces):
                         tick()
                         yield text
         except Exception:
             self.has_failed = True
             raise
+
+
+def _cleaned(pieces: Iterable[bytes], clean: Callable[[bytes], bytes], is_start: bool) -> Iterator[bytes]:
+    for at, text in enumerate(whole_lines(pieces, 0)):
+        yield clean(text.removeprefix(codecs.BOM_UTF8) if is_start and not at else text)
+
+
+def _ended(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """The same bytes, uncopied, with a newline at the end."""
+    piece = b"\n"
+    for piece in pieces:
+        yield piece
+    if not piece.endswith(b"\n"):
+        yield b"\n"
 
 
 def reduced(mapped: Node, codec: Codec, reducer: Program, ranks: int) -> Node:
@@ -132,12 +145,16 @@ def reduced(mapped: Node, codec: Codec, reducer: Program, ranks: int) -> Node:
 
 
 def _reduce(codec: Codec, reducer: Program, batches: Iterable["Pairs"], task: Task) -> Iterator[bytes]:
-    return _counted(reducer.run(map(codec.text, batches), task))
+    return _counted(reducer.run(chain.from_iterable(map(codec.text, batches)), task))
 
 
 def _counted(printed: Iterable[bytes]) -> Iterator[bytes]:
+    for text in printed:
+        tally.current().stats["records_out"] += _count_lines(text)
+        yield text
+
+
+def _count_lines(text: bytes) -> int:
     import numpy as np
 
-    for text in printed:
-        tally.current().stats["records_out"] += int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
-        yield text
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))

@@ -38,10 +38,10 @@ class Lines(NamedTuple):
             return records.by_key(text, self.reducers, self.key_fields)
         return records.by_id(text, self.reducers)
 
-    def text(self, records: "Pairs") -> Any:
+    def text(self, records: "Pairs") -> Iterable[Any]:
         from mapducer.api.streaming.records import as_text
 
-        return as_text(records)
+        return [as_text(records)]
 
 
 def without_crlf(text: bytes) -> bytes:

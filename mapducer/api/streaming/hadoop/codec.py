@@ -1,5 +1,6 @@
 """What happens to a Hadoop job's lines between its programs. The leader makes these without loading numpy."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mapducer.api.streaming.hadoop.layout import KeyEnd, Layout
@@ -37,7 +38,7 @@ class KeyedLines(NamedTuple):
         key_end = self.layout.combined if combined else self.layout.mapped
         return records.parsed(with_lf(text), key_end, self.layout, self.reducers)
 
-    def text(self, records: "Pairs") -> Any:
+    def text(self, records: "Pairs") -> Iterable[Any]:
         from mapducer.api.streaming.hadoop.records import as_text
 
         return as_text(records, self.layout)

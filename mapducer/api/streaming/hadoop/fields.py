@@ -1,5 +1,6 @@
 """Finding keys, and the fields of keys, in many lines at once."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,9 @@ def keyed(text: bytes, key_end: KeyEnd) -> Keyed:
     bare = key_ends >= ends
     if width == 1 and not bare.any():
         return Keyed(data, starts, key_ends, ends)
+    if bare.all():
+        data, before = np.frombuffer(text.replace(b"\n", key_end.separator[:1] + b"\n"), np.uint8), np.arange(len(ends))
+        return Keyed(data, starts + before, ends + before, ends + before + 1)
     key_ends = np.minimum(key_ends, ends)
     growth = np.where(bare, 1, 1 - width)
     if width > 1:
@@ -78,8 +82,12 @@ class KeyFields:
     """The stretches of keys that `-k` options choose."""
 
     def __init__(self, lines: Keyed, separator: bytes) -> None:
+        self.lines, self._separator = lines, separator
         self._starts, self._ends, self._width = lines.starts, lines.key_ends, len(separator)
-        self._found = _Separators(lines.data, separator, lines.starts, lines.ends)
+
+    @cached_property
+    def _found(self) -> _Separators:
+        return _Separators(self.lines.data, self._separator, self._starts, self.lines.ends)
 
     def span(self, spec: KeySpec) -> tuple[Indices, Indices, Indices]:
         """Starts, ends, and which keys reach that far. The others' stretches are empty."""

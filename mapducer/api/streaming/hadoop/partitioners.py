@@ -12,14 +12,14 @@ from mapducer.storage.columns import Indices
 _BASE, _INVERSE = 31, pow(31, -1, 2**32)
 
 
-def parts_of(lines: Keyed, layout: Layout, reducers: int) -> Indices:
+def parts_of(fields: KeyFields, layout: Layout, reducers: int) -> Indices:
+    lines = fields.lines
     hashes = np.zeros(len(lines.starts), np.uint32)
     if reducers == 1:
         return hashes
     if layout.partition_by is None:
         hashes = _with_bytes(hashes + 1, lines.data, lines.starts, lines.key_ends)
     elif layout.partition_by:
-        fields = KeyFields(lines, layout.field_separator)
         for spec in layout.partition_by:
             hashes = _with_bytes(hashes, lines.data, *fields.span(spec)[:2])
     else:
