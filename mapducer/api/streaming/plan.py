@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from functools import partial
 from itertools import chain, groupby
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Protocol
 
 from mapducer.base import tally
@@ -73,8 +74,8 @@ class Mapper(Reader):
 
     def _culprit(self, split: FileSplit, task: Task) -> str:
         """The file that made the mapper fail, or "". It need not be the one in hand, as pipes hold data back."""
-        files = [(path, tuple(some)) for path, some in groupby(split.pieces, lambda piece: piece.file.path)]
-        files = [(path, pieces) for path, pieces in files if path not in task.skipped]
+        left = (piece for piece in split.pieces if piece.file.path not in task.skipped)
+        files: list[tuple[str, Any]] = [(path, tuple(some)) for path, some in groupby(left, attrgetter("file.path"))]
         if len(files) == 1:
             return files[0][0]
         for path, pieces in files if task.max_errors else ():

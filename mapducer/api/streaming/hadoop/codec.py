@@ -1,6 +1,7 @@
 """What happens to a Hadoop job's lines between its programs. The leader makes these without loading numpy."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mapducer.api.streaming.hadoop.layout import KeyEnd, Layout
@@ -9,7 +10,8 @@ if TYPE_CHECKING:
     from mapducer.storage.pairs import Pairs
 
 
-class Rejoin(NamedTuple):
+@dataclass(frozen=True)
+class Rejoin:
     """Lines that are read as a key and a value, and written with `separator` between the two."""
 
     key_end: KeyEnd

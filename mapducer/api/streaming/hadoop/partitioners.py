@@ -24,7 +24,7 @@ def parts_of(fields: KeyFields, layout: Layout, reducers: int) -> Indices:
             hashes = _with_bytes(hashes, lines.data, *fields.span(spec)[:2])
     else:
         hashes = _of_java_strings(lines)
-    return (hashes & 0x7FFFFFFF) % np.uint32(reducers)  # type: ignore[no-any-return]
+    return (hashes & 0x7FFFFFFF) % np.uint32(reducers)
 
 
 def _with_bytes(hashes: Indices, data: Indices, starts: Indices, ends: Indices) -> Indices:

@@ -98,7 +98,7 @@ def _next(wanted: Indices, starts: Indices, ends: Indices, rows: Any) -> Indices
     """For these rows, the first wanted place from each start, or the end. The text's last byte must be wanted."""
     places, found = np.flatnonzero(wanted), starts.astype(np.intp)
     found[rows] = places[places.searchsorted(found[rows])]
-    return np.minimum(found, ends)  # type: ignore[no-any-return]
+    return np.minimum(found, ends)
 
 
 def _fixed(numbers: Indices) -> Column:
