@@ -54,6 +54,7 @@ letters = sc.parallelize("abcdefg", 1).distinct(3).glom().collect()
 assert letters == [[letter for letter in "abcdefg" if hash(letter) % 3 == at] for at in range(3)]
 joined = pairs.join(sc.parallelize([(3, "x", "dropped")], 3))
 assert (joined.getNumPartitions(), joined.collect()) == (5, [(3, ("c", "x"))])
+assert pairs.cache().join(sc.parallelize([(3, "x", "dropped")]).cache()).collect() == [(3, ("c", "x"))]
 outer = pairs.fullOuterJoin(sc.parallelize([(9, "y"), (5, "z")]), 1).values().collect()
 assert outer == [("a", "z"), ("d", "z"), ("b", None), ("c", None), ("e", None), (None, "y")]
 big = sc.range(300_000).map(lambda n: (n % 1000, 1)).reduceByKey(add, 4).keys()

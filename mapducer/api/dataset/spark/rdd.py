@@ -21,6 +21,7 @@ from mapducer.plan.interfaces import Form, Task
 from mapducer.plan.nodes import Node, Partitioner, Shuffle
 from mapducer.plan.steps import Step
 from mapducer.runtime.settings import PathLike
+from mapducer.storage import columns, weights
 
 _SMALL_INPUT = MIB  # up to here, a Python call for each key costs nothing that anyone would notice
 _FEW_PARTITIONS = 200  # a loop of joins doubles their number, and only the engine's hash lets them share buckets
@@ -41,6 +42,16 @@ def _like_spark(partitions: int) -> Partitioner:
 def _size_of(dataset: Core[Any]) -> int:
     node = dataset._unstacked()[0]._node
     return node.size if node else 0
+
+
+def _two_fields(batches: Iterator[Any], _: Task) -> Iterator[Any]:
+    for records in batches:
+        if columns.is_tuples(records) and records.type.num_fields == 2:
+            yield records
+        else:
+            yield from (
+                columns.encode(list(map(itemgetter(0, 1), columns.decode(run)))) for run in weights.runs(records)
+            )
 
 
 class SparkRDD(RDD[T]):
@@ -94,7 +105,9 @@ class SparkRDD(RDD[T]):
 
     def _as_pairs(self) -> Self:
         """A join reads a record's first two fields, and drops any others."""
-        return self._each("map", itemgetter(0, 1), True) if self._form in (Form.RECORDS, Form.COLUMNS) else self
+        if self._form is Form.COLUMNS:
+            return self._with(Step("pairs", _two_fields, Form.COLUMNS, Form.COLUMNS, spans_partitions=True), True)
+        return self._each("map", itemgetter(0, 1), True) if self._form is Form.RECORDS else self
 
     def _joined(self, name: str, other: Core[Any], numPartitions: Count, keep_left: bool, keep_right: bool) -> Self:
         """The engine's join follows the order of the records, and PySpark's goes key by key."""
