@@ -101,7 +101,7 @@ class SparkRDD(RDD[T]):
         for other in others:
             self._check_sibling(other)
         first, *rest = (cast(SparkRDD[Any], side)._as_pairs() for side in (self, *others)) if others else [self]
-        return super(SparkRDD, first)._together(name, rest, numPartitions, function)
+        return RDD._together(first, name, rest, numPartitions, function)
 
     def _as_pairs(self) -> Self:
         """A join reads a record's first two fields, and drops any others."""
