@@ -306,6 +306,22 @@ def test_a_resume_keeps_the_mappers_of_other_files_and_after_an_edit_to_the_redu
     assert notes("log/mapped") == ["a", "b", "c", "big"]
 
 
+def test_an_edit_in_a_shipped_folder_makes_the_checkpoint_stale(hadoop):
+    write_files({"map.sh": "echo old"}, "far/code")
+    line = "-files far/code -mapper code/map.sh --checkpoint kept -reducer"
+    with pytest.raises(SystemExit):
+        hadoop(f"{line} false", "a\n")
+    write_files({"map.sh": "echo newer"}, "far/code")
+    assert hadoop(f"{line} cat") == ["newer\t\n"]
+
+
+def test_a_script_above_the_jobs_folder(hadoop, monkeypatch):
+    write_files({"map.sh": "cat"}, ".")
+    os.mkdir("job")
+    monkeypatch.chdir("job")
+    assert hadoop("-mapper ../map.sh", "a\n") == ["a\t\n"]
+
+
 def test_max_errors(hadoop):
     write_files({"a": "kept\n", "b": "lost\npoison\n"})
     assert hadoop("""-mapper "awk '/poison/ {exit 3} {print}'" --max-errors 1""") == ["kept\t\n"]

@@ -154,7 +154,7 @@ class Job:
         named = {name: set(map(os.path.normpath, some)) for name, some in words.items()}
         # An edit to the reducer's script leaves the mappers' checkpoint standing.
         others = set().union(*named.values()) - named[role]
-        watched = [file.path for file in self._site.shipped if file.name not in others]
+        watched = [path for one in self._site.shipped if one.name not in others for path in one.files()]
         return Command(role, words[role], self._site, watched, rejoin)
 
 

@@ -30,7 +30,9 @@ _REJOINED_AT_ONCE = 256 * KIB
 
 
 def words_of(command: str) -> list[str]:
-    return [word for word in map("".join, _WORD.findall(command)) if word]
+    """A path that leads out of the job's folder is made absolute, as tasks run elsewhere."""
+    words = filter(None, map("".join, _WORD.findall(command)))
+    return [os.path.abspath(word) if word.startswith("../") and os.path.exists(word) else word for word in words]
 
 
 class Shipped(NamedTuple):
@@ -51,6 +53,11 @@ class Shipped(NamedTuple):
         path = os.path.abspath(path)
         kind = next((kind for end, kind in _ARCHIVES.items() if unpack and path.lower().endswith(end)), None)
         return Shipped(os.path.basename(name or path), path, kind)
+
+    def files(self) -> list[str]:
+        """Itself or, if it is a folder, what it holds."""
+        found = (os.path.join(folder, name) for folder, _, names in os.walk(self.path) for name in names)
+        return sorted(path for path in found if not path.endswith(".pyc")) or [self.path]
 
 
 class Site(NamedTuple):
@@ -120,11 +127,11 @@ class Command(NamedTuple):
                     os.symlink(path, os.path.join(folder, name))
         if not os.path.isfile(path := os.path.join(folder, program)) or os.path.isabs(program):
             return self.words[0]
-        if os.access(path, os.X_OK):
-            return path
-        copy = shutil.copy(path, folder + "-program")  # Hadoop makes it executable; the user's own stays as it is
-        os.chmod(copy, 0o700)
-        return shutil.move(copy, os.path.join(folder, os.path.basename(program)))
+        if not os.access(path, os.X_OK):  # Hadoop makes it executable. The user's own file stays as it is
+            if not os.path.realpath(path).startswith(os.path.realpath(folder) + os.sep):
+                path = shutil.copy(path, os.path.join(folder, f".{os.urandom(4).hex()}-{os.path.basename(program)}"))
+            os.chmod(path, 0o700)
+        return path
 
 
 def _unpack(path: str, folder: str, kind: str) -> None:
