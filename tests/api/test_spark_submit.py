@@ -35,7 +35,8 @@ def test_a_pyspark_script_runs_unchanged(either, command):
 def test_pyspark_agrees_with_that_script(kids, command):
     require((BIN / "spark-submit").exists(), "PySpark")
     environment = kids.environment(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable)
-    assert subprocess.check_output([BIN / "spark-submit", *command], env=environment, text=True, timeout=600) == PRINTED
+    printed = subprocess.check_output([BIN / "spark-submit", *command], env=environment, text=True, timeout=600)
+    assert PRINTED in printed  # among PySpark's own warnings
 
 
 def submitted(kids, source, *options):
