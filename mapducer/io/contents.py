@@ -19,6 +19,7 @@ class Contents(ABC):
     form = Form.COLUMNS
     extension = ""
     surveys = False
+    first_part = 0  # the partitions before it are empty, and get no file
 
     @property
     def identity(self) -> object:
@@ -111,18 +112,11 @@ class TextColumns(Formatted):
 
 
 class JsonRecords(Formatted):
-    """Each record as it is, but a pair as a row."""
+    """Each record as it is, but a pair as a row.
 
-    def _records(self, column: "Column") -> list[Any]:
-        from mapducer.io import rows
-        from mapducer.io.formats.json_lines import Checked, is_json
-
-        records = rows.pairs_as_rows(column, self._format.key)
-        return Checked(records) if is_json(column) else records
-
-
-class JsonResults(JsonRecords):
-    """Pairs as rows. Other tools take a column's type from the first part, so ints beside floats become floats."""
+    Other tools take a column's type from the first part. So ints beside floats become floats, and compressed parts
+    that would come before the first record are left out, as Polars refuses those.
+    """
 
     surveys = True
     _widened: Sequence[str] = ()
@@ -130,19 +124,28 @@ class JsonResults(JsonRecords):
     def survey(self, items: Iterator["Column"]) -> Any:
         from mapducer.io import rows
 
-        return set().union(*(rows.number_types(column, self._format.key) for column in _runs(items)))
+        found, has_records = set(), False
+        for column in _runs(items):
+            found |= rows.number_types(column, self._format.key)
+            has_records = True
+        return found, has_records
 
     def settle(self, surveys: list[Any]) -> None:
-        found = set().union(*surveys)
+        found = set().union(*(types for types, _ in surveys))
         self._widened = [name for name, kind in found if kind is float and (name, int) in found]
+        if self._format.compression:
+            self.first_part = next((at for at, (_, has_records) in enumerate(surveys) if has_records), 0)
 
     def _records(self, column: "Column") -> list[Any]:
-        records = super()._records(column)
+        from mapducer.io import rows
+        from mapducer.io.formats.json_lines import Checked, is_json
+
+        records = rows.pairs_as_rows(column, self._format.key)
         for name in self._widened:
             for row in records:
-                if type(value := row.get(name)) is int and abs(value) <= 2**53:
+                if type(row) is dict and type(value := row.get(name)) is int and abs(value) <= 2**53:
                     row[name] = float(value)
-        return records
+        return Checked(records) if is_json(column) else records
 
 
 class Table(Formatted):
@@ -191,12 +194,6 @@ def for_records(file_format: "Format", given: Form = Form.RECORDS) -> Contents:
     if isinstance(file_format, Text):
         return TextRecords(file_format)
     return JsonRecords(file_format) if isinstance(file_format, JsonLines) else Formatted(file_format)
-
-
-def for_results(file_format: "Format") -> Contents:
-    """The same for pairs that are held before they are written anyway, so that a survey costs little."""
-    contents = for_records(file_format, Form.PAIRS)
-    return JsonResults(file_format) if isinstance(contents, JsonRecords) else contents
 
 
 def _counted(chunks: Iterable[Any], task: Task) -> Iterator[Any]:

@@ -81,6 +81,7 @@ class ObjectFolder(PartSink):
             raise
 
     def commit(self, receipts: list[Part]) -> None:
+        receipts = list(filter(None, receipts))
         marker = f"{COMMITTING}-{self._job}"
         staged = self._entries(self._staged(self._job))
         if _stamp(self._entries()) != self._replaces:

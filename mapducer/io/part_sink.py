@@ -48,7 +48,9 @@ class PartSink(Sink):
     def settle(self, surveys: list[Any]) -> None:
         self._contents.settle(surveys)
 
-    def write(self, items: Iterator[Any], task: Task) -> Part:
+    def write(self, items: Iterator[Any], task: Task) -> Part | None:
+        if task.partition < self._contents.first_part:
+            return None
         name = self._part_name % task.partition + self._contents.extension
         with self._create(name) as file:
             self._contents.write(file, items, task)

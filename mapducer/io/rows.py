@@ -95,11 +95,14 @@ def pairs_as_rows(records: Column, key_name: str | None) -> list[Any]:
     return [record if type(record) is dict else _as_json(record, key_name) for record in objects]
 
 
-def number_types(pairs: Column, key_name: str | None) -> set[tuple[str, type]]:
+def number_types(records: Column, key_name: str | None) -> set[tuple[str, type]]:
     """Each column that holds ints or floats, with `int`, `float` or both."""
-    fields = _typed_fields(pairs, key_name)
+    fields = _typed_fields(records, key_name)
+    if fields is not None and not (_are_pairs(records) or _has_fields(records)):
+        return set()  # they are written as they are, and not as rows
     if fields is None or any(field.type == PICKLED for field in fields.values()):
-        found = {(name, type(value)) for row in pairs_as_rows(pairs, key_name) for name, value in row.items()}
+        rows = (row for row in pairs_as_rows(records, key_name) if type(row) is dict)
+        found = {(name, type(value)) for row in rows for name, value in row.items()}
         return {(name, int if kind is int else float) for name, kind in found if kind is int or issubclass(kind, float)}
     tests = {int: pa.types.is_integer, float: pa.types.is_floating}
     return {(name, kind) for name, field in fields.items() for kind, test in tests.items() if test(field.type)}

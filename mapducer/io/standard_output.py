@@ -29,7 +29,7 @@ class StandardOutput(LocalPartSink):
     def commit(self, receipts: list[Part]) -> None:
         try:
             sys.stdout.flush()
-            for part in receipts:
+            for part in filter(None, receipts):
                 with open(os.path.join(self.staging, part.name), "rb") as file:
                     _print(file)
         except BrokenPipeError:  # the reader has seen enough, as `head` does

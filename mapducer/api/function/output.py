@@ -3,12 +3,13 @@
 from typing import Any, NamedTuple
 
 from mapducer.base.errors import UsageError
-from mapducer.io.contents import Contents, Lines, for_results
+from mapducer.io.contents import Contents, Lines, for_records
 from mapducer.io.formats.base import Format
 from mapducer.io.formats.names import parse_format
 from mapducer.io.formats.text import Text
 from mapducer.io.line_format import LineFormat
 from mapducer.plan.code import Live
+from mapducer.plan.interfaces import Form
 from mapducer.runtime.settings import check_function
 
 
@@ -33,4 +34,4 @@ def parse_output(outputformat: Live[Any]) -> Output:
     if type(file_format) is Text:
         line = LineFormat.parse("%s %s" if file_format.key else "%.0s%s")
         return Output(Lines(file_format.compression, file_format.extension), Live(line))
-    return Output(for_results(file_format))
+    return Output(for_records(file_format, Form.PAIRS))
