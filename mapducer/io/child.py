@@ -41,7 +41,7 @@ class Child:
     variables: Mapping[str, str] = field(default_factory=dict)
     cwd: str | None = None
     reports_counters: bool = False
-    is_shell: bool = True  # the user wrote it for a shell, and can take advice that needs one
+    shown: str | None = None  # what the user wrote, if that was not a shell command
 
     def run(self, stdin: Iterable[Any], meanwhile: Callable[[], None]) -> Generator[bytes]:
         """Feed it pieces of bytes, and yield what it prints. Raises at the end if it failed."""
@@ -111,8 +111,8 @@ class Child:
         ending = f"exited with status {status}"
         if number in signal.valid_signals() and number < signal.SIGRTMIN:
             ending = f"was killed by {signal.Signals(number).name}"
-        message = f"{self.name} ({self.command}) {ending}"
-        if status == 1 and self.is_shell:
+        message = f"{self.name} ({self.shown or self.command}) {ending}"
+        if status == 1 and not self.shown:
             message += ". If that is only a grep that matched nothing, write it as { grep ... || [ $? = 1 ]; }"
         if stderr.strip():
             message += f"\nIts stderr ended with:\n{stderr.decode(errors='backslashreplace').rstrip()}"

@@ -7,9 +7,10 @@ from mapducer.api.streaming import plan
 from mapducer.api.streaming.hadoop import aggregate
 from mapducer.api.streaming.hadoop.codec import KeyedLines, Rejoin, with_lf
 from mapducer.api.streaming.hadoop.layout import KeyEnd, KeySpec, Layout, key_specs
-from mapducer.api.streaming.hadoop.programs import JOB_ID, Command, Identity, Shipped, Site, url_of, words_of
+from mapducer.api.streaming.hadoop.programs import JOB_ID, Command, Identity, Site, url_of, words_of
 from mapducer.api.streaming.hadoop.properties import Properties, as_variables, assignment, java_class, unsupported
 from mapducer.base.errors import UsageError
+from mapducer.io.work_folder import Shipped
 
 _REDUCES = "mapreduce.job.reduces"
 _CODECS = {"GzipCodec": "gz", "BZip2Codec": "bz2", "ZStandardCodec": "zst"}
