@@ -15,6 +15,7 @@ from checkpoints import checkpoints
 from columnar import columnar
 from corpus import corpus
 from format_speed import formats
+from hadoop import hadoop
 from harness import HERE, OUTPUT, PYTHON, REPORT, ROOT, Timed, launched, peak_memory, row, run, timed
 from partitions import batched_kmeans, partitions
 from scaling import many_ranks, overlap
@@ -236,7 +237,7 @@ SECTIONS = {
     section.__name__: section
     for section in (
         *(core, options, tenfold, shapes, vectorised, streaming, datasets, flows, jobs),
-        spark_submit,
+        *(spark_submit, hadoop),
         *(columnar, batched_kmeans, corpus, formats, partitions, overlap, many_ranks, checkpoints, profile, lost_node),
     )
 }
