@@ -100,10 +100,9 @@ class CsvReader:
         while len(quotes) % 2:  # the last row goes on in the next block
             end = block.rfind(b"\n", 0, quotes[-1]) + 1
             quotes = quotes[: np.searchsorted(quotes, end)]
-        borders = np.zeros(256, bool)
-        borders[[ord(sep), ord(quote), _LF, _CR]] = True
-        outside = np.concatenate([quotes[::2] - 1, quotes[1::2] + 1])
-        if end and borders[data.take(outside, mode="clip")].all():
+        quotes[::2] -= 1  # now the places just outside each pair
+        quotes[1::2] += 1
+        if end and not data.take(quotes, mode="clip").tobytes().translate(None, f"{sep}{quote}\r\n".encode()):
             return end
         return len(block) if _with_stray_quotes(sep, quote).fullmatch(block) else 0
 
