@@ -1,9 +1,9 @@
 """MapReduce for people who already have a cluster and a scheduler."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from mapducer.base.errors import JobInterrupted, MapducerError, TaskError, UsageError
+from mapducer.base.loading import load
 from mapducer.base.per_rank import per_rank
 from mapducer.base.task_info import task
 from mapducer.cluster import exits
@@ -61,7 +61,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'mapducer' has no attribute {name!r}")
-    return getattr(import_module(f"mapducer.{_HOMES[name]}"), name)
+    return getattr(load(f"mapducer.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
