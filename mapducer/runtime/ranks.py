@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from mapducer.base.loading import load
 from mapducer.cluster import exits
 from mapducer.cluster.world import World
 from mapducer.runtime.orders import Housekeeping, Order, Outcome
@@ -15,11 +16,9 @@ _workers: dict[int, "Worker"] = {}
 
 def carry_out(chores: Housekeeping, order: Order, world: World, tasks: list[Task]) -> list[Outcome]:
     """Collective. Rank 0 gets every rank's outcome."""
-    from mapducer.runtime.worker import Worker
-
     if chores.is_first:
         dismiss(chores.runner, world)
-        _workers[chores.runner] = Worker(world, chores.settings)
+        _workers[chores.runner] = load("mapducer.runtime.worker").Worker(world, chores.settings)
     return world.gather(_workers[chores.runner].run(world, chores, order, tasks))
 
 
