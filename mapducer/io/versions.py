@@ -75,7 +75,7 @@ def opened(file: InputFile, origin: Origin, listed_sample: int | None = None) ->
 def buffered_whole(file: InputFile) -> io.BufferedReader | None:
     """A small local file, all in the handle's buffer so that it cannot change on the way. None if it is in doubt."""
     raw = _open_local(file)
-    handle = io.BufferedReader(raw, file.size + 1)
+    handle: io.BufferedReader = io.BufferedReader(raw, file.size + 1)
     try:
         if len(handle.peek()) == file.size and os.fstat(raw.fileno()).st_mtime_ns == file.modified:
             return handle
