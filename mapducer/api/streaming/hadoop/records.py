@@ -5,6 +5,7 @@ comparator, that follows a code for each `-k`, and a CR.
 """
 
 from collections.abc import Iterator
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,16 @@ def parsed(text: bytes, key_end: KeyEnd, layout: Layout, reducers: int) -> Pairs
     parts += [b"\r"] * bool(parts)
     parts.append(columns.cut_up(raised, np.append(lines.starts, len(raised)).astype(np.int32)))
     parts += [] if counts is None else [counts]
-    return routed(joined(*parts, b"") if len(parts) > 1 else parts[0], parts_of(fields, layout, reducers), reducers)
+    return routed(
+        joined(*_merged(parts), b"") if len(parts) > 1 else parts[0], parts_of(fields, layout, reducers), reducers
+    )
+
+
+def _merged(parts: list[Column | bytes]) -> Iterator[Column | bytes]:
+    """Joining costs the same for each part, however short."""
+    for is_constant, some in groupby(parts, lambda part: isinstance(part, bytes)):
+        neighbours = list(some)
+        yield from [b"".join(neighbours)] if is_constant else neighbours
 
 
 def as_text(records: Pairs, layout: Layout) -> Iterator[Any]:
@@ -91,7 +101,7 @@ def _number_codes(text: Indices, bounds: Indices, present: Indices, reverse: boo
         digits, places = columns.text_of(columns.excerpts(text, starts, stops))
     yield _fixed((~heads if reverse else heads).astype(">u2"))
     yield columns.cut_up(digits ^ (flips.repeat(np.diff(places)) if negative.any() else flips[0]), places)
-    yield _fixed(flips) if negative.any() else flips[:1].tobytes()
+    yield _fixed(flips)
 
 
 def _next(wanted: Indices, starts: Indices, ends: Indices, rows: Any) -> Indices:
@@ -101,6 +111,8 @@ def _next(wanted: Indices, starts: Indices, ends: Indices, rows: Any) -> Indices
     return np.minimum(found, ends)
 
 
-def _fixed(numbers: Indices) -> Column:
+def _fixed(numbers: Indices) -> Column | bytes:
+    if (numbers == numbers[0]).all():
+        return numbers[:1].tobytes()
     bounds = np.arange(len(numbers) + 1, dtype=np.int32) * numbers.itemsize
     return columns.cut_up(numbers.view(np.uint8), bounds)
