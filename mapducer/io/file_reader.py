@@ -3,7 +3,7 @@
 import io
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from itertools import chain, islice
 from types import ModuleType
@@ -17,6 +17,7 @@ from mapducer.io.formats.text import Text, lines_in
 from mapducer.io.opening import SplitReader, plain_text
 from mapducer.io.source import Decoding, Source
 from mapducer.io.splits import FileSplit, Piece
+from mapducer.io.versions import close_whole
 from mapducer.plan.interfaces import Code, Form, Reader, Task
 from mapducer.runtime import observed
 from mapducer.storage.batches import Batch
@@ -109,8 +110,9 @@ class MapperReader(Reader):
         if self.format or not (handle := _small_text(split, task, self.decoding)):
             return self._with_care(mapfunc, split, task)
         given = io.TextIOWrapper(handle, "utf-8", self.decoding.errors) if self.decoding.encoding else handle
-        pairs = _drain().pairs_from(mapfunc(split.pieces[0].file.path, given))
-        return chain(pairs, iter(handle.close, None))  # which closes it after the last pair
+        file = split.pieces[0].file
+        close = partial(close_whole, handle, file, handle.peek())
+        return chain(_drain().pairs_from(mapfunc(file.path, given)), iter(close, None))  # called after the last pair
 
     def _with_care(self, mapfunc: Callable[[str, Any], Any], split: FileSplit, task: Task) -> Iterator[Any]:
         """The pairs pass through this generator, so that a fault of the file is explained."""

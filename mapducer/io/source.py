@@ -83,6 +83,7 @@ class Source:
         self._scouted = 0
 
     def close(self) -> None:
+        """Close any further handles on the file. The engine calls this, and a format need not."""
         if self._stack:
             self._stack.close()
 

@@ -6,7 +6,7 @@ import socket
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from mapducer.base.errors import UsageError
@@ -16,7 +16,6 @@ from mapducer.io.filesystems import is_url, locate, retried
 from mapducer.io.remote_listing import version_of
 
 _BUFFER_SIZE = 64 * KIB
-_ONE_READ = 16 * KIB
 _SAMPLE = 4 * KIB
 _LONGEST_REQUEST = 16 * MIB
 
@@ -57,9 +56,6 @@ def opened(file: InputFile, origin: Origin, listed_sample: int | None = None) ->
         is_same = listed_sample is None or listed_sample == _sample(raw, file.size)
         if not (is_same and _is_listed_version(before, file, origin)):
             raise _changed()
-        if before.st_size <= _ONE_READ:  # so it cannot change on the way
-            yield io.BufferedReader(raw, _ONE_READ)
-            return
         # The handle's user may close it, so it does not own the descriptor.
         inner = io.FileIO(raw.fileno(), closefd=False)
         inner.name = file.absolute
@@ -73,7 +69,7 @@ def opened(file: InputFile, origin: Origin, listed_sample: int | None = None) ->
 
 
 def buffered_whole(file: InputFile) -> io.BufferedReader | None:
-    """A small local file, all in the handle's buffer so that it cannot change on the way. None if it is in doubt."""
+    """A small local file, all in the handle's buffer, or None if it is in doubt. See `close_whole`."""
     raw = _open_local(file)
     handle: io.BufferedReader = io.BufferedReader(raw, file.size + 1)
     try:
@@ -83,6 +79,17 @@ def buffered_whole(file: InputFile) -> io.BufferedReader | None:
         pass
     handle.close()
     return None
+
+
+def close_whole(handle: io.BufferedReader, file: InputFile, content: bytes) -> None:
+    """Raise if the handle went on past `content` into anything but an addition to it."""
+    may_have_gone_on = handle.closed or handle.raw.tell() > file.size
+    handle.close()
+    if may_have_gone_on:
+        with suppress(FileNotFoundError), io.FileIO(file.absolute) as raw:
+            status = os.fstat(raw.fileno())
+            if status.st_size > file.size and raw.read(file.size) != content:
+                raise _changed()
 
 
 def _is_listed_version(status: os.stat_result, file: InputFile, origin: Origin) -> bool:

@@ -79,3 +79,19 @@ def test_a_calls_compressed_json_starts_with_its_first_record(solo):
     write_files({"a": b"a"})
     mapducer(lambda *_: [("word", 1)], "sum", "in", "out", 1, "jsonl.zst", parts=16, progress=False)
     assert by_both("jsonl", str(min(Path("out").iterdir()))) == [{"key": "word", "value": 1}]
+
+
+@pytest.mark.parametrize("closes", [False, True])
+@pytest.mark.parametrize("start", ["", "\ufeff"])
+def test_a_tiny_file_written_again_while_it_is_read_is_refused(solo, start, closes):
+    def take(path, handle):
+        first = handle.readline()
+        Path(path).write_text("new\n" * 9)
+        text = first + handle.read()
+        if closes:
+            handle.close()
+        return text
+
+    write_files({"a": start + "old\n" * 3})
+    with pytest.raises(MapducerError, match=r"(?s)in/a.*changed or replaced"):
+        calls(take)

@@ -63,10 +63,12 @@ class Csv(Format):
 
     @property
     def splittable(self) -> bool:
+        """Only if no quoted field can span lines."""
         return self.multiline is False or not self.quote
 
     @property
     def tabular(self) -> bool:
+        """Always: all parts have one header."""
         return True
 
     @property

@@ -36,10 +36,12 @@ class JsonLines(Format):
 
     @property
     def splittable(self) -> bool:
+        """Always, at line ends."""
         return True
 
     @property
     def tabular(self) -> bool:
+        """Only with a `schema`."""
         return self.schema is not None
 
     def read(self, source: Source) -> Iterator[Any]:

@@ -49,14 +49,17 @@ class Parquet(Format):
 
     @property
     def splittable(self) -> bool:
+        """Always, at row groups."""
         return True
 
     @property
     def tabular(self) -> bool:
+        """Always: all parts have one schema."""
         return True
 
     @property
     def extension(self) -> str:
+        """The suffix alone, as any compression is inside the file."""
         return self.default_suffix if self.suffix is None else self.suffix
 
     def read(self, source: Source) -> Iterator["pa.RecordBatch"]:

@@ -19,6 +19,7 @@ class Text(Format):
 
     @property
     def splittable(self) -> bool:
+        """Always, at line ends."""
         return True
 
     def read(self, source: Source) -> Iterator[list[Any]]:
