@@ -4,6 +4,7 @@ import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
 from typing import Any
 
 from mapducer.base import tally
@@ -21,6 +22,7 @@ from mapducer.storage.workspace import Workspace
 
 _USEFUL_SHRINK = 0.5
 _CHUNKS_SKIPPED = 7
+_WIDE_ROW = 256  # bytes
 _SMALL_WINDOW, _FEW_KEYS = 700 * KIB, 20
 
 
@@ -91,6 +93,20 @@ class First(Aggregator):
         return partials if len(rows) == len(partials) else partials.take(rows)
 
     finish = merge
+
+    def combine(self, space: Workspace, batches: Iterable[Pairs]) -> Iterator[Pairs]:
+        """Copying wide rows costs more than sending a few repeats, so they are looked at in small chunks."""
+        batches = iter(batches)
+        head = list(islice(batches, 1))
+        is_wide = bool(head) and head[0].nbytes > _WIDE_ROW * len(head[0])
+        batches = chain((head.pop() for _ in range(len(head))), batches)
+        if is_wide:
+            return map(self._thinned, rechunk(batches, min(space.budget.chunk, space.budget.window)))
+        return super().combine(space, batches)
+
+    def _thinned(self, chunk: Pairs) -> Pairs:
+        rows = first_rows(chunk.keys)
+        return chunk if len(rows) > len(chunk) * _USEFUL_SHRINK else chunk.take(rows)
 
 
 class Combiner(Aggregator):

@@ -49,7 +49,7 @@ trim = _Trimmer()
 def tune_for(budget: Budget) -> Callable[[], None]:
     """Gives a function that undoes it."""
     # Having freed one big block, glibc keeps smaller ones for reuse, and arrays stop costing page faults.
-    bytes(min(budget.bucket // 2, 30 * MIB))
+    pa.allocate_buffer(min(budget.bucket // 2, 30 * MIB), pa.system_memory_pool())
     usual = pa.default_memory_pool()
     # With one allocator, what Arrow frees is reused for received blocks, and the other way round.
     pa.set_memory_pool(pa.system_memory_pool())

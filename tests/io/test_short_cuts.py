@@ -95,3 +95,14 @@ def test_a_tiny_file_written_again_while_it_is_read_is_refused(solo, start, clos
     write_files({"a": start + "old\n" * 3})
     with pytest.raises(MapducerError, match=r"(?s)in/a.*changed or replaced"):
         calls(take)
+
+
+@pytest.mark.parametrize("keys", [7, 4000])
+def test_first_keeps_the_first_of_wide_rows(solo, keys):
+    write_files({"a": "a", "b": "b"})
+
+    def mapfunc(path, _):
+        return ((at % keys, {"file": path, "at": at, "text": "x" * 1000}) for at in range(5000))
+
+    mapducer(mapfunc, "first", "in", "out", 1, lambda _, row: f"{row['file']} {row['at']}", progress=False)
+    assert sorted(by_dataset("text", "out")) == sorted(f"in/a {at}" for at in range(keys))
