@@ -26,8 +26,9 @@ def sorted_pairs(space: Workspace, pile: Pile, descending: bool = False, consume
         yield from _sort_in_memory(space, pile, descending)
         return
     rows = pile.rows
-    count = min(_MOST_PIECES, 2 + 2 * pile.weight // limit)
-    cuts = ordering.splitters(sample_keys(pile, count * _SAMPLES_PER_PIECE), count)
+    fit = limit * rows // pile.weight  # records may be so big that few can be sampled, and fewer copied as cuts
+    count = min(_MOST_PIECES, 2 + 2 * pile.weight // limit, 2 + fit // 4)
+    cuts = ordering.splitters(sample_keys(pile, min(count * _SAMPLES_PER_PIECE, 2 + 2 * fit)), count)
     pieces = [Pile(space.spool) for _ in range(2 * len(cuts) + 1)]
     try:
         for chunk in rechunk(pile.consume() if consume else pile, space.budget.chunk):
@@ -63,10 +64,10 @@ def _sort_in_memory(space: Workspace, pile: Pile, descending: bool) -> Iterator[
 
 def sample_keys(pile: Pile, count: int) -> Column:
     """About `count` keys, drawn evenly and the same each time."""
-    samples = []
-    for place, pairs in enumerate(pile.sample(_SAMPLED_BLOCKS)):
+    samples, blocks = [], min(_SAMPLED_BLOCKS, max(16, count))
+    for place, pairs in enumerate(pile.sample(blocks)):
         # If blocks are passed over, each one that is read stands for them too.
-        wanted = -(-count * len(pairs) // min(pile.rows, _SAMPLED_BLOCKS * len(pairs)))
+        wanted = -(-count * len(pairs) // min(pile.rows, blocks * len(pairs)))
         draws = mix(np.arange(wanted, dtype=np.uint64) + np.uint64(place << 32))
         samples.append(buffers.take(pairs.keys, sorted(set(spread(draws, len(pairs)).tolist()))))
     return columns.concat(samples or [columns.encode([])])
