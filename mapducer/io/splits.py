@@ -101,15 +101,6 @@ class Splits(Sequence[FileSplit]):
         """At least `least` of them, if the files allow it. A file is cut only if it is well over its share."""
         return Splits(files, min(_most(files, sample), -(-sum(files.sizes) // least)) if can_be_cut else None, 1.2)
 
-    def shared_out(self, count: int) -> list[FileSplit]:
-        """Exactly `count` splits of about one size, each a consecutive stretch of the input."""
-        shares: list[list[Piece]] = [[] for _ in range(count)]
-        total, before = sum(self.sizes), 0
-        for piece in map(self._piece, range(len(self))):
-            shares[(before + piece.size // 2) * count // (total + 1)].append(piece)
-            before += piece.size
-        return [FileSplit(tuple(share), self._origin) for share in shares]
-
     def unpacked_size(self) -> int:
         """A guess at the bytes that reading the files gives."""
         is_packed = map(compression.by_name, self.paths())
