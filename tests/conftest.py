@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 from hypothesis import HealthCheck, settings
 from launchers import WHEELS, Launcher
@@ -6,6 +8,9 @@ from mapducer import Context
 
 pytest_plugins = ["flow_fixtures", "s3_server"]
 OTHER_MPI = [pytest.param(name, marks=pytest.mark.slow) for name in WHEELS]
+
+# A shell ignores INT for what it runs in the background, and the jobs that tests start would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)

@@ -94,7 +94,7 @@ def notice(message: object) -> None:
 
 def write_whole_lines() -> None:
     """Unbuffered, `print` writes a line in pieces, and those of ranks that share stdout would be spliced."""
-    if getattr(sys.stdout, "write_through", False):
+    if getattr(sys.stdout, "write_through", False) and not sys.stdout.closed:
         sys.stdout.reconfigure(line_buffering=True, write_through=False)  # type: ignore[union-attr]
 
 

@@ -134,9 +134,10 @@ def test_503s_are_retried(s3):
 
 def test_resume(s3):
     s3.put({str(at): str(at) for at in range(4)}, "in")
+    mended = []
 
     def mapfunc(path, handle):
-        if path.endswith("3") and not os.path.exists("mended"):
+        if path.endswith("3") and not mended:
             raise RuntimeError("not yet")
         note("mapped", path[-1])
         return words(path, handle)
@@ -147,7 +148,7 @@ def test_resume(s3):
     with pytest.raises(MapducerError, match="not yet"):
         run()
     assert s3.objects("out") == {}
-    note("mended")
+    mended.append(True)
     assert run().tasks_resumed
     run()  # it finds its own result
     assert (notes("mapped"), lines_in(s3.objects("out"))) == (list("0123"), NEW)

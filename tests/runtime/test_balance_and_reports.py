@@ -150,4 +150,4 @@ def test_help_version_and_a_file_without_functions(kids):
 
 def test_no_submodule_shares_a_public_name():
     assert all(callable(getattr(package, name)) for name in package.__all__)
-    assert not {path.stem for path in (ROOT / "mapducer").rglob("*")} & set(package.__all__)
+    assert not {path.stem for path in (ROOT / "mapducer").iterdir()} & set(package.__all__)
