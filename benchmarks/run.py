@@ -52,13 +52,12 @@ def main_jobs():
 
 
 def core():
-    """mapducer() with default options, beside the scripts and PySpark."""
+    """mapducer() with default options, beside the scripts."""
     job = "words", "add", data.tiny()
     row("tiny", ours(*job), scripts(*job))
     for name, (*functions, folder) in main_jobs():
         job = *functions, folder()
-        peers = scripts(*job) | {"PySpark": timed([PYTHON, *solver("pyspark", *job)], times=1)}
-        row(name, ours(*job), peers, floor(*job))
+        row(name, ours(*job), scripts(*job), floor(*job))
 
 
 def options():

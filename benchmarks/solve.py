@@ -68,15 +68,6 @@ def mpi4py(mapfunc, reducefunc, folder, output, sort=False, combiner=None, split
     write(groups, reducefunc, output, rank, sort)
 
 
-def pyspark(mapfunc, reducefunc, folder, output, **_):
-    from dataset_script import spark_context
-
-    with spark_context() as sc:
-        sc.addPyFile(workloads.__file__)
-        groups = sc.textFile(folder).mapPartitions(lambda lines: mapfunc("", lines)).groupByKey(4)
-        groups.map(lambda pair: f"{pair[0]} {reducefunc(pair[0], pair[1])}").saveAsTextFile(output)
-
-
 def duckdb(mapfunc, reducefunc, folder, output, **_):
     import duckdb
 

@@ -14,6 +14,7 @@ from mapducer.runtime import routing
 from mapducer.runtime.attempt import AtPartition, Attempt
 from mapducer.runtime.operators import read
 from mapducer.runtime.store import Held, Store
+from mapducer.shuffle.aggregate import Aggregator
 from mapducer.shuffle.exchange import Exchange
 from mapducer.storage.pairs import Block, Pairs, rechunk
 from mapducer.storage.spool import Pile
@@ -79,6 +80,7 @@ class ToCache(Output):
 
 class ToShuffle(Output):
     has_exchange = True
+    _aggregator: Aggregator | None = None
 
     def __init__(self, node: Node, space: Workspace, store: Store, shuffle: Shuffle) -> None:
         super().__init__(node, space, store)
@@ -101,7 +103,11 @@ class ToShuffle(Output):
     def produce(self, attempt: Attempt, summary: list[Any]) -> Iterator[Pairs]:
         batches = self._read(attempt, attempt.partitions, Form.PAIRS)
         if self._shuffle.combiner:
-            return attempt.open(self._shuffle.combiner)().combine(self._space, batches)  # type: ignore[no-any-return]
+            aggregator: Aggregator = attempt.open(self._shuffle.combiner)()
+            if self._aggregator:
+                aggregator.go_on_from(self._aggregator)
+            self._aggregator = aggregator
+            return aggregator.combine(self._space, batches)
         return batches
 
     def consume(self, attempt: Attempt, batches: Iterator[Pairs], summary: list[Any]) -> None:

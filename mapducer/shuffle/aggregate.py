@@ -65,6 +65,10 @@ class Aggregator(ABC):
                 _SMALL_WINDOW if rows * _FEW_KEYS < len(chunk) * _SMALL_WINDOW / chunk.nbytes else sys.maxsize
             )
 
+    def go_on_from(self, earlier: "Aggregator") -> None:
+        """Take over what the aggregator of this rank's last task learned of how often keys repeat."""
+        self._skip, self._window = earlier._skip, earlier._window
+
     def merged(self, space: Workspace, pile: Pile) -> Iterator[Pairs]:
         """The results for one bucket."""
         for piece in pieces(space, [pile]):
