@@ -9,6 +9,7 @@ import time
 import numpy as np
 import psutil
 import pytest
+from launchers import wait_for
 from simulated_world import Network
 
 from mapducer import MapducerError
@@ -160,6 +161,7 @@ def test_a_slow_fsync_does_not_use_up_the_grace_period(launcher):
         os.fsync = lambda descriptor: time.sleep(2.5)
         world.barrier()
         if world.rank == 1:
+            wait_for(lambda: os.path.exists("part"))  # or the alarm may catch rank 2 still in the barrier
             raise ValueError("mine")
         if world.rank == 2:
             with open("part", "w") as part:
