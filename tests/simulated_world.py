@@ -7,6 +7,7 @@ while, so a run repeats exactly and each seed tries another order. A hang is fou
 import random
 import threading
 from collections import Counter, deque
+from unittest import mock
 
 from mapducer.cluster.transport import Transport
 from mapducer.cluster.world import World
@@ -120,9 +121,11 @@ class Network:
         threads = [threading.Thread(target=live, args=(transport,), daemon=True) for transport in self.ranks]
         for thread in threads:
             thread.start()
-        self.pass_turn()
-        for thread in threads:
-            thread.join()
+        # The ranks take turns, so on a busy machine a real grace period would end before each had had its own.
+        with mock.patch("mapducer.cluster.world.GRACE_SECONDS", 300):
+            self.pass_turn()
+            for thread in threads:
+                thread.join()
         if self.failure:
             raise AssertionError(repr(self.failure))
         assert not any(transport.incoming for transport in self.ranks), "a message outlived its run"

@@ -157,8 +157,8 @@ def test_a_node_holds_a_shared_array_once(launcher, ranks, size):
 
 def test_a_slow_fsync_does_not_use_up_the_grace_period(launcher):
     def work(world):
-        world_module.GRACE_SECONDS = 1
-        os.fsync = lambda descriptor: time.sleep(2.5)
+        world_module.GRACE_SECONDS = 2
+        os.fsync = lambda descriptor: time.sleep(5)
         world.barrier()
         if world.rank == 1:
             wait_for(lambda: os.path.exists("part"))  # or the alarm may catch rank 2 still in the barrier
