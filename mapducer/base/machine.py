@@ -2,6 +2,7 @@
 
 import math
 import os
+import resource
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -84,3 +85,12 @@ def mount_of(path: str) -> tuple[str, str]:
     real = Path(os.path.realpath(path))
     point = next((str(folder) for folder in (real, *real.parents) if str(folder) in types), "/")
     return point, types.get(point, "unknown")
+
+
+def peak_memory() -> int:
+    """The most bytes that this process has held."""
+    if sys.platform != "linux":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    # On Linux, getrusage would give a kid the peak of the process that started it.
+    with open("/proc/self/status", "rb") as status:
+        return int(status.read().partition(b"VmHWM:")[2].split()[0]) * 1024

@@ -1,8 +1,6 @@
 """One rank's side of the runner: its budget and spool, and the loop that runs its tasks."""
 
 import copy
-import resource
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -10,7 +8,7 @@ from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import Any
 
-from mapducer.base import environment, tally, task_info
+from mapducer.base import environment, machine, tally, task_info
 from mapducer.base.errors import describe, notice
 from mapducer.base.pickling import pickled
 from mapducer.base.tally import Tally
@@ -280,7 +278,7 @@ class _StageRun:
         self._spans.append(span)
 
     def _report(self) -> RankReport:
-        resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        resident = machine.peak_memory()
         return RankReport(
             rank=self._world.rank,
             host=self._world.hosts()[self._world.rank],
