@@ -48,8 +48,9 @@ def test_a_private_authority_and_a_mysql_replica(start_sql, tmp_path, tmp_path_f
         primary("CREATE USER copier@'127.0.0.1' IDENTIFIED BY 'x'", "GRANT ALL ON *.* TO copier@'127.0.0.1'")
         primary("INSERT INTO events VALUES (3, 'b', 4)")
         replica("START REPLICA")
+        # The replica drops and remakes the database as it catches up, which can unset this session's default one.
         wait_for(lambda: replica("SELECT 1 FROM mysql.user WHERE User = 'copier'"))
-        wait_for(lambda: len(replica("SELECT * FROM events")) == 3)
+        wait_for(lambda: len(replica("SELECT * FROM flows.events")) == 3)
         with pytest.raises(MapducerError, match="is a replica, and its table 'events' looks like a copy"):
             run_flow(into_itself)
         into_itself["source"]["db"] |= {"user": "reader", "password": "x"}
