@@ -18,6 +18,7 @@ from mapducer.cluster import signals
 from mapducer.cluster.teams import Team
 from mapducer.plan.identity import Key
 from mapducer.plan.interfaces import Sink
+from mapducer.plan.joins import Shared
 from mapducer.plan.nodes import Node, Read, Shuffle, Stored, is_stored, lineage, pruned, variables_of
 from mapducer.plan.ranges import Ranges, merged, shared, without
 from mapducer.plan.shared import Payload
@@ -185,7 +186,6 @@ class Executor:
         )
         sizes = [task.size for task in tasks]
         tasks += replays
-        copies += stages.shared_copies(stage, self.holding, width)
         if isinstance(output, Shuffle):
             self.holding(output).cuts = self.holding(output).cuts or cuts(stage, None)
         order = Order(
@@ -196,6 +196,7 @@ class Executor:
             stage.folder if stage.folder and os.path.isdir(stage.folder) else None,  # or it has been retired
             stage.skipped,
             copies,
+            sorted({node.id for node in stage.nodes if isinstance(node, Shared)}),
             {
                 node.id: found
                 for node in [output, *stage.nodes]

@@ -34,6 +34,7 @@ class Order(NamedTuple):
     folder: str | None  # for journals
     skipped: dict[str, str]  # files known to fail
     copies: list[tuple[Unit, int, int]]  # what to copy first, from which rank to which
+    shared: list[int]  # the nodes of which every rank needs a copy
     cuts: dict[int, Any]  # the ranges of each sort that it fills or reads, once they are chosen
     stealing: bool
     keeps_inputs: bool

@@ -216,12 +216,6 @@ def place(
     return tasks, sorted(copy for copy in copies if copy[1] != copy[2])
 
 
-def shared_copies(stage: Stage, holdings: Holdings, ranks: int) -> list[tuple[Unit, int, int]]:
-    """The same for units that every rank reads."""
-    units = {(node.id, 0): holdings(node).units.get(0, (0, 0)) for node in stage.nodes if isinstance(node, Shared)}
-    return [(unit, home, rank) for unit, (home, size) in units.items() if size for rank in range(ranks) if rank != home]
-
-
 def _rebalance(tasks: list[Task], ranks: int) -> None:
     """If a few heavy keys would keep one rank busy, move its other tasks to the least loaded ranks."""
     loads = [0] * ranks

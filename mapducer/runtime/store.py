@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from mapducer.plan.ranges import Ranges
 from mapducer.runtime.stages import Unit
 from mapducer.shuffle.exchange import Exchange
 from mapducer.storage.columns import Column
-from mapducer.storage.pairs import Pairs
+from mapducer.storage.pairs import Block, Pairs, rechunk
 from mapducer.storage.spool import Pile
 from mapducer.storage.workspace import Workspace
 
@@ -69,6 +69,23 @@ class Store:
         finally:
             for _, node, unit in borrowed:
                 self.units[node].pop(unit).pile.free()
+
+    @contextmanager
+    def sharing(self, world: World, node: int) -> Iterator[None]:
+        """Collective. For a while, every rank holds a node's only bucket, which is rank 0's."""
+        if not world.rank:
+            for chunk in rechunk(self.pile(node, 0), self._space.budget.chunk):
+                world.share(chunk.to_block())
+            world.share(None)
+            yield
+            return
+        self.units[node][0] = Held(pile := Pile(self._space.spool))
+        try:
+            while block := world.share(cast(Block | None, None)):
+                pile.add(block._replace(body=bytes(block.body)))  # the node's copy keeps a file open
+            yield
+        finally:
+            self.free(node)
 
 
 class Cursor:

@@ -124,6 +124,8 @@ class _StageRun:
             if self._settings.profile:
                 stack.enter_context(profiler.sampling(self._totals))
             stack.enter_context(self._worker.store.borrowing(world, order.copies))
+            for node in order.shared if world.size > 1 else ():
+                stack.enter_context(self._worker.store.sharing(world, node))
             if queue:
                 stack.enter_context(world.attending(queue.attend))
             with self._output.running(world, self._is_last_try), allocators.fewer_full_collections():

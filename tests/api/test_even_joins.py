@@ -3,11 +3,18 @@
 from collections import Counter, defaultdict
 
 import numpy as np
+import pyarrow as pa
 import pytest
+from simulated_world import Network
 
 import mapducer
 from mapducer import Batch, Context
 from mapducer.plan import joins
+from mapducer.runtime.store import Held, Store
+from mapducer.storage.budget import Budget
+from mapducer.storage.pairs import Pairs
+from mapducer.storage.spool import Pile, Spool
+from mapducer.storage.workspace import Workspace
 
 KINDS = {"join": (0, 0), "leftOuterJoin": (1, 0), "rightOuterJoin": (0, 1), "fullOuterJoin": (1, 1)}
 BIG = [("hot" if n % 5 < 2 else "lonely" if n % 5 == 2 else n % 701, n % 3) for n in range(2400)]
@@ -80,7 +87,25 @@ def test_a_small_side_spares_the_big_one_its_shuffle(sc):
     assert sum(report.bytes_shuffled for report in sc.reports) < 10_000
 
 
-def test_a_side_that_is_not_small_after_all():
-    with Context(numkids=1, memory="1m") as sc:
-        wide = sc.range(10).map(lambda n: (n, "x" * 300_000))
-        assert sc.range(200).map(lambda n: (n % 20, n)).join(wide).count() == 100
+@pytest.mark.parametrize("ranks, memory", [(1, "1m"), (3, "1m"), (3, "64m")])
+def test_a_side_that_is_not_small_after_all(ranks, memory):
+    with Context(numkids=ranks, memory=memory) as sc:
+        wide = sc.range(10).map(lambda n: (n, str(n) * 300_000))
+        joined = sc.range(200).map(lambda n: (n % 20, n)).join(wide)
+        assert joined.map(lambda pair: pair[1][1].count(str(pair[0]))).sum() == 100 * 300_000
+
+
+def test_a_small_side_crosses_the_network_once_for_each_node():
+    network, side = Network.of(4, 4), Pairs(pa.array(np.arange(200_000)))
+
+    def work(world):
+        store = Store(space := Workspace(Budget(1 << 30), Spool(1 << 30, None)))
+        if not world.rank:
+            store.units[7][0] = Held(Pile(space.spool))
+            store.pile(7, 0).extend([side])
+        with store.sharing(world, 7):
+            is_whole = Pairs.concat(store.pile(7, 0)).keys.equals(side.keys)
+        return is_whole, store.pile(7, 0).rows
+
+    assert network.run(work) == [(True, len(side))] + [(True, 0)] * 15
+    assert network.bytes_between_nodes() < 3.1 * side.keys.nbytes
