@@ -66,8 +66,11 @@ class BucketPile(Pile):
                 yield from runs.pairs[bounds[done] : bounds[end]].slices(self._space.budget.chunk)
                 done = end
 
+    def _parcel(self, entry: Entry) -> Parcel:
+        return Parcel(entry.schema, entry.rows, entry.runs, self.spool.get(entry.block_id))
+
     def _runs(self, entry: Entry) -> Runs:
-        return Parcel(entry.schema, entry.rows, entry.runs, self.spool.get(entry.block_id)).to_runs()
+        return self._parcel(entry).to_runs()
 
     def _clusters_that_fit(self) -> list[list[Entry]]:
         """The mixed blocks, in groups whose tags do not overlap. One too big for memory is first rewritten."""
@@ -101,7 +104,7 @@ class BucketPile(Pile):
 
     def _sample_cuts(self, cluster: list[Entry], ranges: int) -> Any:
         """Tags that share the rows out evenly. At least one falls inside a block, so each pass makes progress."""
-        tables = [self._runs(entry).table.copy() for entry in cluster[:: 1 + len(cluster) // _SAMPLED_BLOCKS]]
+        tables = [self._parcel(entry).table().copy() for entry in cluster[:: 1 + len(cluster) // _SAMPLED_BLOCKS]]
         table = np.sort(np.concatenate(tables), order="tag")
         ends = np.cumsum(table["rows"])
         places = ends.searchsorted(np.arange(1, ranges) * ends[-1] // ranges)

@@ -111,7 +111,14 @@ class Exchange:
 
     def _attend(self) -> None:
         for parcel in self._outboxes.arrivals():
-            runs, mine = parcel.to_runs(), self._routes.mine
+            mine = self._routes.mine
+            if parcel.runs == 1 and parcel.size >= _SMALLEST_BLOCK:
+                tag, slot, _ = parcel.table().item()
+                if slot in mine:  # it is a bucket's block as it stands
+                    self.piles[int(self._routes.buckets[slot])].add_parcel(parcel, tag, tag)
+                    self._bytes_shuffled += parcel.size
+                    continue
+            runs = parcel.to_runs()
             first, last = runs.table["slot"].searchsorted([mine.start, mine.stop])
             # Counted where they end up, so that rows which take two hops count once.
             self._bytes_shuffled += runs.size * int(runs.table["rows"][first:last].sum()) // parcel.rows

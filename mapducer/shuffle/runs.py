@@ -25,10 +25,16 @@ class Parcel(NamedTuple):
     runs: int
     body: Any
 
+    @property
+    def size(self) -> int:
+        """The bytes in its block."""
+        return len(self.body) - self.runs * _RUN.itemsize
+
+    def table(self) -> np.ndarray[Any, Any]:
+        return np.frombuffer(self.body, _RUN, self.runs, self.size)
+
     def to_runs(self) -> "Runs":
-        end = len(self.body) - self.runs * _RUN.itemsize
-        pairs = Block(self.schema, self.rows, self.body).to_pairs()
-        return Runs(pairs, np.frombuffer(self.body, _RUN, self.runs, end), end)
+        return Runs(Block(self.schema, self.rows, self.body).to_pairs(), self.table(), self.size)
 
 
 class Runs:
