@@ -6,6 +6,7 @@ import pytest
 from sequential import add, expected, note, notes, output, parts, words, write_files, write_prose
 
 from mapducer import MapducerError, counter, mapducer, stream
+from mapducer.cluster import exits
 from mapducer.runtime.checkpoint import Checkpoint
 
 
@@ -171,6 +172,7 @@ def test_a_kill_while_the_checkpoint_is_being_removed_loses_nothing(monkeypatch,
     write_prose()
     with monkeypatch.context() as patch:
         patch.setattr(Checkpoint, "remove", lambda self, **_: next(Path(self.home).rglob(gone)).unlink())
+        patch.setattr(exits, "on_success", lambda _: None)  # a killed job runs nothing at exit
         job(1)
     assert os.listdir("kept")
     job(ranks, overwrite=True)
