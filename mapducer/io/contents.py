@@ -206,7 +206,7 @@ def _counted(chunks: Iterable[Any], task: Task) -> Iterator[Any]:
 
 def _runs(chunks: Iterable["Column"]) -> Iterator["Column"]:
     """The same rows, in runs short enough to turn into Python objects."""
-    from mapducer.storage.pairs import RUN_BYTES
+    from mapducer.storage.weights import RUN_BYTES
 
     for column in chunks:
         step = max(1, len(column) * RUN_BYTES // (column.nbytes + len(column) + 1))

@@ -49,7 +49,8 @@ def lines_of(form: Form, keys: Column, results: Iterable[Any], reduce: Reduce | 
     if isinstance(form, LineFormat):
         _refuse_line_breaks(form, keys, objects)
     line_of = _formatter(form)
-    pattern = form.pattern if isinstance(form, LineFormat) else ""
+    pattern, literals = (form.pattern, form.literals) if isinstance(form, LineFormat) else ("", None)
+    before, between, after = literals or ("", "", "")
     quick = PLAIN if pattern and not _may_hold_objects(keys.type) else frozenset()
     run = _Run(keys)
     lines, size, key = run.lines, 0, None
@@ -58,7 +59,7 @@ def lines_of(form: Form, keys: Column, results: Iterable[Any], reduce: Reduce | 
             if reduce:
                 result = reduce(key, result)
             if type(result) in quick:
-                line = pattern % (key, result)
+                line = f"{before}{key}{between}{result}{after}" if literals else pattern % (key, result)
             elif type(result) is not GeneratorType or not reduce:
                 line = line_of(key, result)
             else:
@@ -181,13 +182,13 @@ def _as_text(column: Column) -> Column | None:
     """`str` of each value, if Arrow can write it."""
     column = columns.widened(column)
     if columns.is_dense(column, STRING, INT):
-        return column.cast(STRING)
+        return buffers.cast(column, STRING)
     if not columns.is_dense(column, FLOAT):
         return None
     floats = buffers.numbers(column)
     endings = columns.encode(["", ".0"])
     suffixes = buffers.take(endings, (floats == np.floor(floats)).view(np.int8))
-    text = columns.compute("binary_join_element_wise", column.cast(STRING), suffixes, endings[0])
+    text = columns.compute("binary_join_element_wise", buffers.cast(column, STRING), suffixes, endings[0])
     # Both give the shortest digits, but they turn to exponents at different sizes.
     odd = ~((np.abs(floats) >= 1e-4) & (np.abs(floats) < 1e10))
     return columns.compute(

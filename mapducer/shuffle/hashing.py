@@ -11,6 +11,7 @@ import numbers
 import pathlib
 import uuid
 from collections import defaultdict
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from mapducer.storage.columns import BINARY, EPOCH_DAY, STRING, Column, Indices
 
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _LONG_KEY = 48  # bytes from which one library call a key beats a numpy pass a word
+_FEW_KEYS = 512  # as objects at a time, so that their memory is reused
 _WORD_MASKS = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
 _DAY = 86400
 _TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}  # in a second
@@ -104,12 +106,13 @@ def _hash_tuples(fields: list[Indices]) -> Indices:
 
 
 def _hash_times(kind: Any, ticks: Indices) -> Indices:
-    """What `_plain_time` does to each object, for a whole column."""
+    """What `_plain_time` does to each object, for a whole column. It overwrites `ticks`."""
     if pa.types.is_date(kind):
         first, last = int(ticks.min()), int(ticks.max())
         if last - first >= len(ticks):
             return _hash_calendar(ticks * _DAY)
-        return _hash_calendar(np.arange(first, last + 1) * _DAY)[ticks - first]  # type: ignore[no-any-return]
+        ticks -= first
+        return _hash_calendar(np.arange(first, last + 1) * _DAY).take(ticks)
     seconds, rest = np.divmod(ticks, _TICKS[kind.unit])
     hashes = _hash_calendar(seconds) if pa.types.is_timestamp(kind) and not kind.tz else _hash_ints(seconds)
     rows = np.flatnonzero(rest)
@@ -133,7 +136,8 @@ def _hash_text(keys: Column) -> Indices:
         from zlib_ng.zlib_ng import crc32  # zlib's checksum, several times quicker
 
         long_keys = keys.view(BINARY) if is_long.sum() == len(keys) else buffers.take(keys.view(BINARY), rows[is_long])
-        hashes[rows[is_long]] = mix(np.fromiter(map(crc32, long_keys.to_pylist()), np.uint64, len(long_keys)))
+        few = (long_keys[at : at + _FEW_KEYS].to_pylist() for at in range(0, len(long_keys), _FEW_KEYS))
+        hashes[rows[is_long]] = mix(np.fromiter(map(crc32, chain.from_iterable(few)), np.uint64, len(long_keys)))
         rows = rows[~is_long]
     for depth in range(8, _LONG_KEY, 8):
         left = text.lengths[rows] - depth

@@ -55,7 +55,7 @@ class HashJoin:
                 is_matched[found] = True
             step = max(1, int(room / (chunk.nbytes / len(chunk) + right.nbytes / max(1, len(right)))))
             for lefts, rows in self._matches(chunk, found, keep_left, step):
-                rights = right.values.take(buffers.of_numbers(rows, present=rows >= 0 if keep_left else None))
+                rights = buffers.take(right.values, rows, rows >= 0 if keep_left else None)
                 yield _paired(lefts.keys, lefts.values, rights)
                 self._space.tick()
         if keep_right and len(rows := np.flatnonzero(~is_matched[self._codes])):

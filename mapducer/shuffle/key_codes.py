@@ -6,10 +6,12 @@ import numpy as np
 
 from mapducer.shuffle.hashing import hash_keys, mix
 from mapducer.storage import buffers, columns
-from mapducer.storage.columns import BINARY, INT, NULL, STRING, Column, Indices
+from mapducer.storage.columns import BINARY, INT, STRING, Column, Indices
 
 _SAMPLED = 2048
+_CACHED_KEYS, _SHORT_TEXT = 1 << 17, 32
 _SLOTS_PER_ROW = 4  # a table with a slot for each possible key beats hashing while it is no emptier than this
+_ROWS_PER_SLOT = 16
 _SLOTS_PER_LOOKED_UP_KEY, _MOST_SLOTS = 256, 1 << 22  # an index is used many times, so it may be emptier
 
 
@@ -19,11 +21,29 @@ class Coded(NamedTuple):
 
 
 def code_keys(keys: Column) -> Coded:
-    if columns.is_dense(keys, STRING, BINARY):
-        encoded = columns.compute("dictionary_encode", keys)
-        return Coded(buffers.numbers(encoded.indices), encoded.dictionary)
-    codes, firsts = _numbered(*_labels(keys))
+    is_text = columns.is_dense(keys, STRING, BINARY)
+    numbered = _numbered_by_hashes(keys) if is_text else _numbered(*_labels(keys))
+    if not numbered:
+        return _by_hash_table(keys)
+    codes, firsts = numbered
     return Coded(codes, keys if len(firsts) == len(keys) else buffers.take(keys, firsts))
+
+
+def _numbered_by_hashes(text: Column) -> tuple[Indices, Indices] | None:
+    """As `_numbered`, for short text whose hash table would outgrow the processor's cache. Otherwise None."""
+    if len(text) < _CACHED_KEYS or columns.text_size(text) > _SHORT_TEXT * len(text):
+        return None
+    sample = buffers.take(text, np.arange(_SAMPLED) * (len(text) // _SAMPLED))
+    repeats = _SAMPLED - len(columns.compute("unique", sample))
+    if 2 * repeats * _CACHED_KEYS > _SAMPLED**2:  # the birthday estimate of the distinct keys
+        return None
+    if numbered := _numbered_by_sorting(hash_keys(text), 2**64, with_codes=True):
+        codes, firsts = numbered
+        heads = firsts.take(codes)
+        later = np.flatnonzero(heads != np.arange(len(text)))
+        if buffers.take(text, later).equals(buffers.take(text, heads.take(later))):
+            return numbered
+    return None
 
 
 def first_rows(keys: Column) -> Indices:
@@ -37,13 +57,18 @@ def _numbered(labels: Indices, limit: int, with_codes: bool = True) -> tuple[Ind
     if limit <= _SLOTS_PER_ROW * count:
         rows = np.arange(count, dtype=np.int32)
         table = np.full(limit, count, np.int32)
-        np.minimum.at(table, labels, rows)
+        head = min(count, _ROWS_PER_SLOT * limit)  # of few keys, all have usually come by then
+        np.minimum.at(table, labels[:head], rows[:head])
+        if head < count and table.max() == count:
+            np.minimum.at(table, labels[head:], rows[head:])
         firsts = np.sort(table[table < count])
+        if head < count:  # numpy would convert narrower codes each time that they are used
+            table = table.astype(np.intp)
         table[labels.take(firsts)] = rows[: len(firsts)]
         return table.take(labels), firsts
     if _seldom_repeat(labels) and (found := _numbered_by_sorting(labels, limit, with_codes)):
         return found
-    codes = _hashed(buffers.of_numbers(labels))[0]
+    codes = _by_hash_table(buffers.of_numbers(labels)).codes
     # A label first appears where the running maximum of the codes rises.
     return codes, np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
 
@@ -67,22 +92,23 @@ def _numbered_by_sorting(labels: Indices, limit: int, with_codes: bool) -> tuple
     rows = (words & (1 << row_bits) - 1).view(np.int64)
     words >>= row_bits
     starts = np.append(True, words[1:] != words[:-1])
+    if starts.all():
+        return np.arange(len(labels)), np.arange(len(labels))
     if not is_exact and ((np.diff(labels.take(rows)) != 0) != starts[1:]).any():
         return None
-    heads = rows[starts]
-    is_first = np.zeros(len(labels), bool)
-    is_first[heads] = True
+    is_first = np.ones(len(labels), bool)
+    is_first[rows.take(np.flatnonzero(~starts))] = False
     firsts = np.flatnonzero(is_first)
     codes = np.empty(len(labels), np.int32)
     if with_codes:
         codes[firsts] = np.arange(len(firsts), dtype=np.int32)
-        codes[rows] = codes.take(heads).take(np.cumsum(starts) - 1)
+        codes[rows] = codes.take(rows[starts]).take(np.cumsum(starts) - 1)
     return codes, firsts
 
 
 def _labels(keys: Column) -> tuple[Indices, int]:
     """For each key a number that only its equals share, and a limit that all of them are below."""
-    if keys.type == NULL or not len(keys):
+    if keys.null_count == len(keys):
         return np.zeros(len(keys), np.int64), 1
     if columns.is_tuples(keys):
         labels, limit = _labels(keys.field(0))
@@ -100,9 +126,10 @@ def _labels(keys: Column) -> tuple[Indices, int]:
         if most - least < 2**63 and most < 2**63:
             return np.subtract(numbers, least, dtype=np.int64, casting="unsafe"), most - least + 1
         return _dense(numbers.view(np.int64), 2**64)
-    if keys.type in (STRING, BINARY):
-        return _hashed(keys)
-    if 0 < keys.null_count < len(keys) and keys.type != columns.PICKLED:
+    if columns.is_dense(keys, STRING, BINARY):
+        codes, distinct = _numbered_by_hashes(keys) or _by_hash_table(keys)
+        return codes, len(distinct)
+    if keys.null_count and keys.type != columns.PICKLED:
         present, limit = _dense(*_labels(keys.drop_null()))
         labels = np.full(len(keys), limit)
         labels[~columns.nulls(keys)] = present
@@ -120,9 +147,9 @@ def _dense(labels: Indices, limit: int) -> tuple[Indices, int]:
     return codes, len(firsts)
 
 
-def _hashed(array: Column) -> tuple[Indices, int]:
-    encoded = array.dictionary_encode(null_encoding="encode")
-    return buffers.numbers(encoded.indices), len(encoded.dictionary)
+def _by_hash_table(keys: Column) -> Coded:
+    encoded = columns.compute("dictionary_encode", keys)
+    return Coded(buffers.numbers(encoded.indices), encoded.dictionary)
 
 
 class KeyIndex:

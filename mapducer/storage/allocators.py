@@ -5,6 +5,7 @@ import gc
 import math
 import mmap
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -17,25 +18,29 @@ _RARER = 10
 _BESIDE_BUDGET = 120 * MIB  # the interpreter and its libraries
 _M_MMAP_THRESHOLD, _OWN_MAPPING = -3, 8 * MIB  # bigger buffers then go back to the system as soon as they are freed
 _WORTH_TRIMMING = 16 * MIB
+_FASTEST_GROWTH = 20e9  # bytes a second
 
 
 class _Trimmer:
     """glibc keeps freed buffers that lie between live ones. Giving them back costs page faults later."""
 
     limit = _level = math.inf
+    _next_look = 0.0
 
     def watch(self, limit: float) -> None:
+        self._next_look = 0.0
         self.limit = self._level = limit if hasattr(ctypes.CDLL(None), "malloc_trim") else math.inf
 
     def __call__(self) -> None:
         """Call between chunks."""
-        if self.limit == math.inf:
+        if self.limit == math.inf or time.monotonic() < self._next_look:
             return
         if (resident := _resident()) > self._level:
             ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, _OWN_MAPPING)
             ctypes.CDLL(None).malloc_trim(0)
             self._level, resident = math.inf, _resident()
         self._level = max(self.limit, min(self._level, resident + _WORTH_TRIMMING))
+        self._next_look = time.monotonic() + (self._level - resident) / _FASTEST_GROWTH
 
 
 def _resident() -> int:

@@ -5,7 +5,7 @@ every job. So the paths that all jobs take use these functions.
 """
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from functools import lru_cache
 from typing import Any, TypeAlias
 
@@ -13,11 +13,12 @@ import numpy as np
 import pyarrow as pa
 
 # `pyarrow.compute` has the same function, but writes hundreds of wrappers as it loads: a tenth of a job's start.
+from pyarrow._compute import CastOptions
 from pyarrow._compute import call_function as call_function
 
 Numbers: TypeAlias = np.ndarray[Any, Any]
 
-_LONG_TEXT = 128  # characters in two strings, from which each is encoded by itself
+_LONG_TEXT = 128  # characters in two strings, from which asking each for its length is quicker
 
 
 def numbers(array: Any) -> Numbers:
@@ -58,7 +59,11 @@ def packed(code: str, values: Sequence[Any]) -> Numbers:
 
 def of_bytes(values: Sequence[bytes], kind: Any) -> Any:
     """A string, binary or large binary array."""
-    return _cut(b"".join(values), np.cumsum(packed("q", [0, *map(len, values)])), kind)
+    return _cut(b"".join(values), _bounds(values), kind)
+
+
+def _bounds(values: Sequence[Sized]) -> Numbers:
+    return np.cumsum(packed("q", [0, *map(len, values)]))
 
 
 def of_strings(values: Sequence[str]) -> Any:
@@ -71,6 +76,8 @@ def of_strings(values: Sequence[str]) -> Any:
             np.subtract(ends, bounds[1:-1], out=bounds[1:-1], casting="unsafe")
             bounds[0], bounds[-1] = 0, min(len(data), 2**31 - 1)
             return _cut(data, bounds, pa.string())
+    elif len(values) and values[0].isascii() and (text := "".join(values)).isascii():
+        return _cut(text.encode(), _bounds(values), pa.string())
     return of_bytes(list(map(str.encode, values)), pa.string())
 
 
@@ -87,6 +94,12 @@ def _cut(data: bytes, bounds: Numbers, kind: Any) -> Any:
     return pa.Array.from_buffers(kind, len(bounds) - 1, [None, pa.py_buffer(bounds), pa.py_buffer(data)])
 
 
-def take(array: Any, rows: Numbers | Sequence[int]) -> Any:
-    """These rows of an array."""
-    return call_function("take", [array, of_numbers(rows if isinstance(rows, np.ndarray) else packed("q", rows))])
+def take(array: Any, rows: Numbers | Sequence[int], present: Numbers | None = None) -> Any:
+    """These rows of an array, and null for those that are not `present`."""
+    indices = of_numbers(rows if isinstance(rows, np.ndarray) else packed("q", rows), present=present)
+    return call_function("take", [array, indices])
+
+
+def cast(array: Any, kind: Any) -> Any:
+    """The same values in another type."""
+    return call_function("cast", [array], CastOptions.safe(kind))

@@ -79,7 +79,7 @@ def with_nones(values: Sequence[Any], kind: type) -> Column:
     present, column = np.frombuffer(bytearray(flags), bool), encode(list(compress(values, flags)), kind)
     if column.type == PICKLED:
         return _each_pickled(values)
-    return column.take(buffers.of_numbers(present.cumsum() - present, present=present))
+    return buffers.take(column, present.cumsum() - present, present)
 
 
 def _each_pickled(values: Sequence[Any]) -> Column:
@@ -183,15 +183,18 @@ def decode(column: Column) -> list[Any]:
     kind = column.type
     if kind in (STRING, BINARY, BOOL):
         return column.to_pylist()  # type: ignore[no-any-return]
+    if column.null_count == len(column):
+        return [None] * len(column)
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind):
+        numbers: list[Any] = buffers.numbers(column).tolist()
+        for row in np.flatnonzero(nulls(column)).tolist() if column.null_count else ():
+            numbers[row] = None
+        return numbers
     if column.null_count:
-        if column.null_count == len(column):
-            return [None] * len(column)
-        present = iter(decode(column.drop_null()))
+        present = iter(decode(compute("drop_null", column)))
         return [None if missing else next(present) for missing in nulls(column).tolist()]
     if kind == PICKLED:
         return list(map(pickle.loads, column.to_pylist()))
-    if pa.types.is_integer(kind) or pa.types.is_floating(kind):
-        return buffers.numbers(column).tolist()  # type: ignore[no-any-return]
     if pa.types.is_temporal(kind):
         return times.decode(column)
     if pa.types.is_struct(kind):
@@ -249,10 +252,10 @@ def rows_of(column: Column) -> np.ndarray[Any, Any]:
 def widened(column: Column) -> Column:
     """Narrow numbers as int64 or float64, which hold the same objects. Any other column as it is."""
     if pa.types.is_floating(column.type):
-        return column if column.type == FLOAT else column.cast(FLOAT)
+        return column if column.type == FLOAT else buffers.cast(column, FLOAT)
     if pa.types.is_integer(column.type) and column.type != INT:
         with suppress(pa.ArrowInvalid):  # a uint64 past int64
-            return column.cast(INT)
+            return buffers.cast(column, INT)
     return column
 
 
@@ -361,7 +364,7 @@ def without(column: Column, text: bytes) -> Column:
 
 def nulls(column: Column) -> Indices:
     """Which rows Arrow marks as missing."""
-    return buffers.numbers(column.is_null())
+    return buffers.numbers(compute("is_null", column))
 
 
 def nones(column: Column) -> Indices:

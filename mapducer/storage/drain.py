@@ -18,15 +18,15 @@ _RUNS_PER_SHAPE = 64  # then it is learned afresh, so that one odd record does n
 
 
 class Pace:
-    """How many records to take next: few at first, then as many as fit in a megabyte and a moment."""
+    """How many records to take next: few at first, then as many as fit in the processor's cache and a moment."""
 
     def __init__(self, count: int = _FIRST_RUN) -> None:
         self.count = count
         self._started = time.monotonic()
 
-    def took(self, nbytes: int) -> None:
+    def took(self, nbytes: int, objects: int) -> None:
         now = time.monotonic()
-        fullness = max(nbytes / RUN_BYTES, (now - self._started) / _MOST_SECONDS, 0.25)
+        fullness = max(nbytes / RUN_BYTES, objects / RUN_ROWS, (now - self._started) / _MOST_SECONDS, 0.25)
         self.count = max(1, min(RUN_ROWS, int(self.count / fullness)))
         self._started = now
 
@@ -51,9 +51,8 @@ def _runs(records: Iterator[Any], between_batches: Callable[[], None], pace: Pac
         else:
             own = _shape_of_pair(waiting[0]) if of_pairs else shapes.shape_of(waiting[0])
             shape = shape.either(own) if shape and age % _RUNS_PER_SHAPE else own
-            column, waiting = _take(shape, waiting, records, pace.count)
+            column, waiting = _take(shape, waiting, records, pace)
             age += 1
-            pace.took(column.get_total_buffer_size())
             ready = [Pairs.of_records(column) if of_pairs else column]
             del column  # it may be huge, and the reader may be done with it before this resumes
             yield ready.pop()
@@ -61,9 +60,9 @@ def _runs(records: Iterator[Any], between_batches: Callable[[], None], pace: Pac
     between_batches()
 
 
-def _take(shape: shapes.Shape, first: list[Any], rest: Iterator[Any], count: int) -> tuple[Column, list[Any] | None]:
-    """Up to `count` records of one shape, and what is then waiting."""
-    loop = shapes.loop_for(shape)
+def _take(shape: shapes.Shape, first: list[Any], rest: Iterator[Any], pace: Pace) -> tuple[Column, list[Any] | None]:
+    """A run of records of one shape, and what is then waiting."""
+    loop, count = shapes.loop_for(shape), pace.count
     lists: list[list[Any]] = [[] for _ in range(loop.width)]
     size, misfits = loop.run([first.pop()], *lists)
     if size <= RUN_BYTES:
@@ -71,7 +70,9 @@ def _take(shape: shapes.Shape, first: list[Any], rest: Iterator[Any], count: int
     if size > RUN_BYTES:
         weights.refuse_huge(size)
     has_ended = not misfits and size <= RUN_BYTES and len(lists[0]) < count
-    return shape.column(iter(lists), len(lists[0])), None if has_ended else misfits
+    column = shape.column(iter(lists), len(lists[0]))
+    pace.took(column.get_total_buffer_size(), sum(map(len, lists)))
+    return column, None if has_ended else misfits
 
 
 def _shape_of_pair(item: Any) -> shapes.Shape:

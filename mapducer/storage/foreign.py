@@ -162,17 +162,6 @@ def _with_items(lists: Any, convert: Callable[[Any], Any]) -> Any:
     return pa.ListArray.from_arrays(offsets, convert(items), mask=_mask(lists))
 
 
-def to_batch(column: Column) -> Any:
-    """A column of dicts as a RecordBatch. A field that a record lacks is null, and tuples' fields are 0, 1, ..."""
-    if not len(column) and not _types.is_struct(column.type):
-        return pa.RecordBatch.from_pydict({})
-    array = to_arrow(column)
-    if not _types.is_struct(array.type) or array.null_count:
-        odd = next(row for row in columns.decode(column) if not isinstance(row, Mapping) or not row)
-        raise UsageError(f"a table's records must be dicts, but one is {brief(odd)}. Map each record to a dict first")
-    return pa.RecordBatch.from_struct_array(array)
-
-
 def to_arrow(column: Column, name: str = "") -> Any:
     """A column as a plain Arrow array. Errors call it `name`."""
     kind = column.type

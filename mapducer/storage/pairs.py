@@ -11,8 +11,6 @@ import pyarrow as pa
 from mapducer.base.errors import UsageError, brief
 from mapducer.storage import allocators, buffers, columns, weights
 from mapducer.storage.columns import Column, Indices
-from mapducer.storage.weights import RUN_BYTES as RUN_BYTES
-from mapducer.storage.weights import RUN_ROWS as RUN_ROWS
 
 _MOST_PINNED, _PINNED_ANYWAY = 8, 16 * 1024  # times its own size, and bytes, that a waiting batch may keep alive
 

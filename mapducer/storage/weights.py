@@ -21,7 +21,7 @@ from mapducer.storage.columns import Column
 RUN_ROWS, RUN_BYTES = 16384, MIB
 LARGEST_RECORD = 2 * GIB - 1  # Arrow counts an array's bytes in 32 bits
 
-_RUN_WEIGHT = 2 * MIB
+_RUN_WEIGHT = MIB
 _POINTER, _NUMBER, _TEXT, _TUPLE = 8, 32, 56, 56
 _WALKED, _STRIDE, _DEEPEST = 128, 7919, 1000
 _MOST_GROWTH = 250  # bytes of objects for each byte stored. Sampling can overrate a densely linked value without end

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from mapducer import UsageError
-from mapducer.shuffle import ordering
+from mapducer.shuffle import key_codes, ordering
 from mapducer.shuffle.aggregate import Combiner
 from mapducer.shuffle.group import groups
 from mapducer.shuffle.hashing import hash_keys, spread
@@ -82,6 +82,24 @@ def test_many_distinct_numbers_are_coded_in_order_of_appearance(bits):
         codes, distinct = code_keys(pa.array(keys))
         assert codes.tolist() == [seen.setdefault(key, len(seen)) for key in keys.tolist()]
         assert distinct.to_pylist() == keys[first_rows(pa.array(keys))].tolist() == list(seen)
+
+
+@pytest.mark.parametrize("choices", [200_000, 10**15])
+@pytest.mark.parametrize("hashes_collide", [False, True])
+def test_much_distinct_text_is_coded_in_order_of_appearance(monkeypatch, choices, hashes_collide):
+    keys = ["a", "b", *map(str, np.random.default_rng(0).integers(choices, size=200_000).tolist())]
+    if hashes_collide:
+        monkeypatch.setattr(key_codes, "hash_keys", lambda text: hash_keys(pa.array(["a", "a", *keys[2:]])))
+    seen = {}
+    codes, distinct = code_keys(pa.array(keys))
+    assert codes.tolist() == [seen.setdefault(key, len(seen)) for key in keys]
+    assert distinct.to_pylist() == [keys[row] for row in first_rows(pa.array(keys))] == list(seen)
+
+
+def test_a_rare_number_may_come_after_many_repeats():
+    keys = [5, 3] * 500 + [4, 3, 6]
+    codes, distinct = code_keys(pa.array(keys))
+    assert (distinct.to_pylist(), codes[-4:].tolist()) == ([5, 3, 4, 6], [1, 2, 1, 3])
 
 
 @pytest.mark.parametrize("span", [50, 5000, 10**6, 2**59])

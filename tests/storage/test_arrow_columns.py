@@ -37,6 +37,10 @@ TYPED = [
 ]
 
 
+def to_batch(column):
+    return pa.RecordBatch.from_struct_array(foreign.to_arrow(column))
+
+
 @pytest.mark.parametrize("kind, value", TYPED, ids=str)
 def test_an_arrow_type_stays_a_column(kind, value):
     for values in ([value] * 3, [value, None, value]):
@@ -44,7 +48,7 @@ def test_an_arrow_type_stays_a_column(kind, value):
         column = Pairs(foreign.from_batch(batch)).to_block().to_pairs().keys
         records = [{"x": value} for value in values[1:]]
         assert columns.decode(column) == records
-        assert foreign.to_batch(column).equals(batch)
+        assert to_batch(column).equals(batch)
         others = [{"x": None}, {"x": {1}}, None]
         for other in others:
             assert columns.decode(columns.concat([column, columns.encode([other])])) == [*records, other]
@@ -83,12 +87,12 @@ def test_other_arrow_layouts_hold_the_same_objects():
 
 def test_records_become_a_batch_and_come_back():
     records = [{"t": (1, "a"), "d": Decimal("1.5"), "when": NOON, "set": None}] * 2
-    assert columns.decode(foreign.from_batch(foreign.to_batch(columns.encode(records)))) == records
-    (row,) = columns.decode(foreign.from_batch(foreign.to_batch(columns.encode([{"v": np.eye(2, dtype="f4")}]))))
+    assert columns.decode(foreign.from_batch(to_batch(columns.encode(records)))) == records
+    (row,) = columns.decode(foreign.from_batch(to_batch(columns.encode([{"v": np.eye(2, dtype="f4")}]))))
     assert row["v"].dtype == "f4" and (row["v"] == np.eye(2)).all()
     assert foreign.to_arrow(columns.encode([0, Decimal("1.5")])).to_pylist() == [0, Decimal("1.5")]
     ragged = [{"a": 1}, {"b": [np.int8(1)], "a": 2.5}, collections.namedtuple("Row", "a")(3)]
-    assert foreign.to_batch(columns.encode(ragged)).to_pydict() == {"a": [1, 2.5, 3], "b": [None, [1], None]}
+    assert to_batch(columns.encode(ragged)).to_pydict() == {"a": [1, 2.5, 3], "b": [None, [1], None]}
 
 
 @pytest.mark.parametrize(
@@ -104,7 +108,7 @@ def test_records_become_a_batch_and_come_back():
 )
 def test_values_with_no_arrow_form_are_named(values, message):
     with pytest.raises(UsageError, match=message):
-        foreign.to_batch(columns.encode([{"a": value} for value in values]))
+        to_batch(columns.encode([{"a": value} for value in values]))
 
 
 def test_records_are_kept_as_they_were_when_yielded():

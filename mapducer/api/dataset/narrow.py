@@ -20,7 +20,8 @@ from mapducer.plan.interfaces import Form, Task
 from mapducer.plan.nodes import Cache, Combined, Union, coalesced, is_stored
 from mapducer.plan.steps import Step
 from mapducer.runtime import observed
-from mapducer.storage.pairs import RUN_BYTES, Pairs
+from mapducer.storage.pairs import Pairs
+from mapducer.storage.weights import RUN_BYTES
 
 Function = Callable[[Any], Any]
 Opener = Callable[[], Iterator[Any]]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from mapducer.plan.code import Sealed
 from mapducer.plan.identity import content_digest
 from mapducer.plan.interfaces import Reader, Task
-from mapducer.storage.pairs import RUN_ROWS
+from mapducer.storage.weights import RUN_ROWS
 
 
 class Slice(NamedTuple):

@@ -176,9 +176,11 @@ def _gathered(batches: Iterable["pa.RecordBatch"], size: int) -> Iterator[list["
 
 
 def _tuning(table: "pa.Table | None") -> dict[str, Any]:
+    from mapducer.storage.columns import compute
+
     if table is None or any(kind.num_fields or hasattr(kind, "storage_type") for kind in table.schema.types):
         return {}
     short = [name for name in table.column_names if table[name].nbytes <= _LONG_VALUE * len(table)]
     first = table.slice(0, 4096)
-    repeating = [name for name in short if len(first[name].unique()) < 0.9 * len(first)]
+    repeating = [name for name in short if len(compute("unique", first[name])) < 0.9 * len(first)]
     return {"use_dictionary": repeating, "write_statistics": short}
