@@ -21,7 +21,7 @@ from mapducer.storage.spool import Pile
 from mapducer.storage.workspace import Workspace
 
 _USEFUL_SHRINK = 0.5
-_CHUNKS_SKIPPED = 7
+_WINDOWS_SKIPPED = 7
 _WIDE_ROW = 256  # bytes
 _SMALL_WINDOW, _FEW_KEYS = 700 * KIB, 20
 
@@ -29,8 +29,8 @@ _SMALL_WINDOW, _FEW_KEYS = 700 * KIB, 20
 class Aggregator(ABC):
     """Values become partial results (`lift`), which `merge` shrinks at will and `finish` turns into results."""
 
-    _skip = 0
-    _window = sys.maxsize
+    _skip = 0  # bytes to pass on unmerged
+    _window = _SMALL_WINDOW
 
     def lift(self, pairs: Pairs) -> Pairs:
         return pairs
@@ -48,18 +48,18 @@ class Aggregator(ABC):
 
     def combine(self, space: Workspace, batches: Iterable[Pairs]) -> Iterator[Pairs]:
         """The map side. While keys hardly repeat, merging costs more than it saves and is only tried now and then."""
-        for chunk in rechunk(batches, lambda: min(self._window, space.budget.window)):
+        for chunk in rechunk(batches, lambda: min(_SMALL_WINDOW if self._skip else self._window, space.budget.window)):
             partials = self.lift(chunk)
             if self._skip:
-                self._skip -= 1
+                self._skip = max(0, self._skip - chunk.nbytes)
                 yield partials
                 continue
             rows = 0
             for merged in self.merging(space, partials, final=False):
                 rows += len(merged)
                 yield merged
-            if rows > len(chunk) * _USEFUL_SHRINK and len(chunk) > 10_000:
-                self._skip = _CHUNKS_SKIPPED
+            if rows > len(chunk) * _USEFUL_SHRINK and len(chunk) > 10_000 and self._window > _SMALL_WINDOW:
+                self._skip = _WINDOWS_SKIPPED * chunk.nbytes
             # With very few keys a small window shrinks the rows as well, and stays in the processor's cache.
             self._window = (
                 _SMALL_WINDOW if rows * _FEW_KEYS < len(chunk) * _SMALL_WINDOW / chunk.nbytes else sys.maxsize

@@ -155,7 +155,8 @@ class _Arrays(Shape):
     nbytes: int
 
     def write(self, source: _Source, name: str) -> None:
-        differs = f"{name}.dtype != {source.of(np.dtype(self.dtype))} or {name}.shape != {self.shape}"
+        dtype = source.of(np.dtype(self.dtype))
+        differs = f"({name}.dtype is not {dtype} and {name}.dtype != {dtype}) or {name}.shape != {self.shape}"
         source.miss_if(f"type({name}) is not {source.of(np.ndarray)} or {differs}")
         source.keep(f"{name}.tobytes()")
         if self.nbytes > _SHORT:
