@@ -101,6 +101,25 @@ def locate(keys: Column, cuts: Column) -> Indices:
     """For each key, 2i if it lies just below `cuts[i]` and 2i + 1 if it equals it."""
     if not len(cuts):
         return np.zeros(len(keys), np.intp)
+    if columns.is_dense(cuts, STRING, BINARY) and columns.is_dense(keys, cuts.type) and len(keys):
+        heads = _heads(cuts)
+        if np.diff(heads).all():
+            places = _locate_numbers(_heads(keys), heads)
+            if len(unsure := np.flatnonzero(places & 1)):
+                places[unsure] = _locate(buffers.take(keys, unsure), cuts)
+            return places
+    return _locate(keys, cuts)
+
+
+def _heads(keys: Column) -> Indices:
+    """The first 59 bits of each text. Where those differ, they compare as the texts do."""
+    text = Words(keys)
+    heads = text.at(text.starts, text.lengths).byteswap(inplace=True)
+    heads >>= 5
+    return heads.view(np.int64)
+
+
+def _locate(keys: Column, cuts: Column) -> Indices:
     together = columns.concat([cuts, keys, cuts])
     if (numbers := columns.as_numbers(together)) is not None or (numbers := _packed(together)) is not None:
         return _locate_numbers(numbers[len(cuts) : -len(cuts)], numbers[: len(cuts)])

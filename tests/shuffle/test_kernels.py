@@ -111,6 +111,14 @@ def test_many_ints_are_located_exactly(span):
     assert (ordering.locate(pa.array(keys), pa.array(cuts)) == expected).all()
 
 
+@pytest.mark.parametrize("cuts", [[b"", b"a", b"abcdefgh", b"b\0", b"\xff" * 9], [b"abcdefg0", b"abcdefg1"], [b"b"]])
+def test_text_that_starts_like_a_cut_is_located_exactly(cuts):
+    near = [cut[:end] + tail for cut in cuts for end in range(11) for tail in (b"", b"\0", b"g", b"i", b"\xff")]
+    for copies in (1, 400):
+        places = [sum((cut < key) + (cut <= key) for cut in cuts) for key in near]
+        assert ordering.locate(pa.array(near * copies), pa.array(cuts)).tolist() == places * copies
+
+
 def test_keys_that_cannot_be_compared_are_named():
     with pytest.raises(UsageError, match="cannot be compared"):
         ordering.order(columns.encode([1, None]))
