@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import lru_cache
 from typing import IO, TYPE_CHECKING, Any
 from urllib.parse import unquote
 
@@ -67,7 +68,11 @@ class Parquet(Format):
         import pyarrow.parquet as pq
 
         try:
-            file = pq.ParquetFile(source.seekable(), buffer_size=MIB, pre_buffer=False, page_checksum_verification=True)
+            raw = source.seekable()
+            metadata = None if source.is_whole else _parsed(_footer(raw, source.size))
+            file = pq.ParquetFile(
+                raw, metadata=metadata, buffer_size=MIB, pre_buffer=False, page_checksum_verification=True
+            )
             yield from self._batches(file, source)
         except (pa.ArrowInvalid, OSError) as error:
             if getattr(error, "errno", None):
@@ -126,6 +131,22 @@ class Parquet(Format):
                 writer.write_table(table)
                 table = None  # free it before the next is gathered
                 table = next(tables, None)
+
+
+def _footer(file: IO[bytes], size: int) -> bytes:
+    file.seek(max(0, size - 8))
+    end = file.read(8)
+    file.seek(max(0, size - 8 - int.from_bytes(end[:4], "little") * end.endswith(b"PAR1")))
+    return file.read()
+
+
+@lru_cache(maxsize=1)
+def _parsed(footer: bytes) -> Any:
+    """A big file has both many splits and a long footer, so the splits on a rank share one parsing of it."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    return pq.read_metadata(pa.BufferReader(b"PAR1" + footer))
 
 
 def _folder_columns(path: str) -> Iterator[tuple[str, str | None]]:
