@@ -191,6 +191,7 @@ class Executor:
         order = Order(
             pruned(stage.node),
             output.alone() if isinstance(output, Stored) else output,
+            stage.name,
             stage.phase,
             stage.seed,
             stage.folder if stage.folder and os.path.isdir(stage.folder) else None,  # or it has been retired

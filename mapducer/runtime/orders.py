@@ -29,6 +29,7 @@ class Order(NamedTuple):
 
     node: Node
     output: Stored | Sink
+    name: str
     phase: str
     seed: int
     folder: str | None  # for journals

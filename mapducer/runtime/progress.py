@@ -20,7 +20,8 @@ class Progress:
     """One stage's progress. Every rank has one, and rank 0 adds them up and speaks."""
 
     def __init__(self, world: World, name: str, total: int, in_bytes: bool, shown: bool = True) -> None:
-        self._world, self._name = world, name
+        """`name` is the stage's. The bar and the log show only its phase, which comes before the colon."""
+        self._world, self._name, self._phase = world, name, name.partition(":")[0]
         self._total, self._in_bytes, self._shown = total, in_bytes, shown
         self.done_here = 0
         self._told = 0
@@ -67,14 +68,14 @@ class Progress:
 
     def _show(self, done: int, seconds: float) -> None:
         if not self._on_terminal:
-            notice(f"{self._name} {describe_progress(done, self._total, seconds, self._in_bytes)}")
+            notice(f"{self._phase} {describe_progress(done, self._total, seconds, self._in_bytes)}")
             return
         if self._bar is None:
             from tqdm import tqdm
 
             unit = "B" if self._in_bytes else " tasks"
             self._bar = tqdm(
-                desc=self._name,
+                desc=self._phase,
                 total=self._total,
                 initial=done,
                 unit=unit,

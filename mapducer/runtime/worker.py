@@ -102,7 +102,7 @@ class _StageRun:
         self._worker, self._world, self._order, self._output = worker, world, order, output
         self._settings = worker.settings
         self._started = self._attended = time.monotonic()
-        self._progress = Progress(world, order.phase, order.total, order.in_bytes, self._settings.progress)
+        self._progress = Progress(world, order.name, order.total, order.in_bytes, self._settings.progress)
         self._journal = Journal(order.folder, worker.syncer) if order.folder else None
         self._is_last_try = not (self._settings.retries or self._settings.max_errors)
         self._totals = Tally()
