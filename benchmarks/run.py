@@ -31,6 +31,8 @@ def solver(system, mapper, reducer, folder, **options):
 
 
 def ours(*job, ranks=2, **options):
+    for file in data.files(job[2]):  # we go first, and the peers would find these in the page cache
+        file.read_bytes()
     command = solver("mapducer", *job, report=str(REPORT), **options)
     return timed(launched(*command, ranks=ranks) if ranks else [PYTHON, *command])
 
