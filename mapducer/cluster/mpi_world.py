@@ -33,7 +33,7 @@ _ENVELOPE, _BULK = 0, 1  # tags
 _PIECE = 8 * MIB  # before MPI 4, one message stops at 2 GiB
 _HOST_BYTES = 256
 _SPIN_SECONDS = 200e-6
-_LONGEST_NAP, _MOST_STRETCH = 0.02, 5
+_LONGEST_NAP = 0.02
 
 
 def library() -> str:
@@ -101,11 +101,11 @@ def poll(done: Callable[[], object]) -> None:
         _nap(time.monotonic() - started)
 
 
-def _nap(waited: float, stretch: float = 1) -> None:
+def _nap(waited: float) -> None:
     if waited < _SPIN_SECONDS:
         os.sched_yield()
     else:
-        time.sleep(stretch * min(waited / 8, _LONGEST_NAP))
+        time.sleep(min(waited / 8, _LONGEST_NAP))
 
 
 def _pieces(frames: Frames) -> list[memoryview]:
@@ -135,8 +135,6 @@ class MpiTransport(Transport):
         self._receiving = 0  # bytes
         self._moved_at = -float("inf")
         self._status = MPI.Status()
-        # With many ranks to a core, one that wakes takes the core, and its cache, from one that works.
-        self._stretch = min(max(1, hosts.count(hosts[self.rank]) / (4 * (os.cpu_count() or 1))), _MOST_STRETCH)
 
     def send(self, rank: int, frames: Frames) -> None:
         self._sends.append(self.comm.Isend(envelope(frames), rank, _ENVELOPE))
@@ -193,7 +191,7 @@ class MpiTransport(Transport):
 
     def idle(self, waited: float) -> None:
         # Data moves only while both ends call MPI, so naps stay short while it flows.
-        _nap(min(waited, 2 * (time.monotonic() - self._moved_at)), self._stretch)
+        _nap(min(waited, 2 * (time.monotonic() - self._moved_at)))
 
     def abort(self, error: MapducerError) -> NoReturn:
         notice(f"{error}\nAnother rank is stuck in user code, so the job is being aborted.")
