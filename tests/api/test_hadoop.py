@@ -78,6 +78,11 @@ def test_a_reducer_with_no_records_writes_nothing(hadoop):
     assert hadoop("-mapper cat -reducer 'wc -l' -numReduceTasks 2", "a\n") == ["1\t\n", ""]
 
 
+def test_the_report_counts_every_repeat_of_a_line(hadoop):
+    assert hadoop("-mapper cat -reducer 'wc -l' --report report.json", "a\nb\n" * 50) == ["100\t\n"]
+    assert json.loads(Path("report.json").read_text())["records_in"] == 100
+
+
 def test_inputs_may_repeat_and_have_commas(hadoop):
     write_files({"a": "a\n", "b": "b\n", "_c": "c\n"})
     assert hadoop("-input in/a in/_c -mapper cat", folder="in/a,in/b") == ["a\t\na\t\nb\t\nc\t\n"]

@@ -96,7 +96,7 @@ class Mapper(Reader):
         budget = task.space.budget
         for text in whole_lines(printed, budget.window if self._combiner else budget.chunk):
             parsed = codec.parse(text)
-            tally.current().stats["records_in"] += len(parsed)
+            tally.current().stats["records_in"] += _count_lines(text)
             if self._combiner:
                 combined = self._combiner.run(codec.text(parsed.take(ordering.order(parsed.keys))), task)
                 yield from (codec.parse(text, combined=True) for text in whole_lines(combined, budget.chunk))
