@@ -25,7 +25,7 @@ def parse(page: bytes, key: TableColumn, value: TableColumn | None, wanted: Want
                 "and back, so different values could merge. Mend those rows, or read it through a view as BINARY"
             )
         if described.nullable:
-            raw = raw.take(buffers.of_numbers(np.arange(len(raw)), present=firsts != NULL))
+            raw = buffers.take(raw, np.arange(len(raw)), firsts != NULL)
         if described.kind == "binary":
             raw = columns.encode([text and bytes.fromhex(text.decode()) for text in raw.to_pylist()]).cast(BINARY)
         return raw
